@@ -1,0 +1,19 @@
+"""Sequence models that learn to forget."""
+
+from stpnt.contract import ContractError, check_layer
+from stpnt.language_model import LanguageModel
+from stpnt.protocols import Batch, Gate, Layer, State, Task, Trace
+from stpnt.stack import Stack
+
+__all__ = [
+    "Batch",
+    "ContractError",
+    "Gate",
+    "LanguageModel",
+    "Layer",
+    "Stack",
+    "State",
+    "Task",
+    "Trace",
+    "check_layer",
+]

@@ -1,0 +1,97 @@
+"""A language model: an embedding, a stack and a head."""
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor, nn
+
+from stpnt.ops import head_loss
+from stpnt.protocols import Layer, State, Trace
+
+EMBEDDING_STD = 0.02
+
+
+class LanguageModel(nn.Module):
+    """`logits, state, trace = model(tokens, state)`, with tokens [B,T] and logits [B,T,vocab_size].
+
+    With `max_length` it learns absolute positions, and refuses to read past that many tokens.
+    `word_dropout` removes every occurrence of a word from a batch's input (Gal and Ghahramani 2016).
+    """
+
+    def __init__(
+        self,
+        stack: Layer,
+        vocab_size: int,
+        width: int,
+        tie_embeddings: bool = True,
+        max_length: int | None = None,
+        input_dropout: float = 0,
+        word_dropout: float = 0,
+        output_dropout: float = 0,
+    ) -> None:
+        super().__init__()
+
+        def table(rows: int) -> nn.Parameter:
+            return nn.Parameter(EMBEDDING_STD * torch.randn(rows, width))
+
+        self.stack, self.max_length = stack, max_length
+        self.embedding = table(vocab_size)
+        self.positions = table(max_length) if max_length else None
+        self.untied_head = None if tie_embeddings else table(vocab_size)
+        self.head_bias = nn.Parameter(torch.zeros(vocab_size))
+        self.input_dropout = nn.Dropout(input_dropout)
+        self.word_dropout = nn.Dropout(word_dropout)
+        self.output_dropout = nn.Dropout(output_dropout)
+
+    @property
+    def head(self) -> Tensor:
+        return self.embedding if self.untied_head is None else self.untied_head
+
+    def forward(self, tokens: Tensor, state: State = None) -> tuple[Tensor, State, Trace]:
+        hidden, state, trace = self.features(tokens, state)
+        return self.logits(hidden), state, trace
+
+    def features(self, tokens: Tensor, state: State = None) -> tuple[Tensor, State, Trace]:
+        """What the head reads, [B,T,width]."""
+        state = dict(state or {})
+        x = F.embedding(tokens, self.embedding)
+        if self.training and self.word_dropout.p:
+            x = x * self.word_dropout(x.new_ones(len(self.embedding), 1))[tokens]
+        if self.positions is not None:
+            places = self._places(tokens, state.get("position"))
+            x = x + F.embedding(places, self.positions)
+            state["position"] = places[:, -1] + 1
+        x = self.input_dropout(x * x.shape[-1] ** 0.5)
+        hidden, state["stack"], trace = self.stack(x, state.get("stack"))
+        return self.output_dropout(hidden), state, trace
+
+    def logits(self, hidden: Tensor) -> Tensor:
+        return F.linear(hidden, self.head, self.head_bias)
+
+    def loss(
+        self, tokens: Tensor, targets: Tensor, state: State = None
+    ) -> tuple[Tensor, State, Trace]:
+        """The mean loss in nats, without ever holding all the logits."""
+        hidden, state, trace = self.features(tokens, state)
+        rows = hidden.flatten(0, 1)
+        return head_loss.mean_loss(rows, self.head, self.head_bias, targets.flatten()), state, trace
+
+    def token_losses(
+        self, tokens: Tensor, targets: Tensor, state: State = None
+    ) -> tuple[Tensor, State, Trace]:
+        """The loss of each target, [B,T]."""
+        hidden, state, trace = self.features(tokens, state)
+        rows = hidden.flatten(0, 1)
+        losses = head_loss.token_losses(rows, self.head, self.head_bias, targets.flatten())
+        return losses.view(targets.shape), state, trace
+
+    def _places(self, tokens: Tensor, start: Tensor | None) -> Tensor:
+        assert self.max_length is not None
+        B, T = tokens.shape
+        end = T if start is None else T + int(start.max())
+        if end > self.max_length:
+            raise ValueError(
+                f"this model has absolute positions for {self.max_length} tokens, "
+                f"and cannot read {end} without a reset"
+            )
+        places = torch.arange(T, device=tokens.device).expand(B, T)
+        return places if start is None else places + start[:, None]

@@ -1,0 +1,106 @@
+"""The gates: how much of the past stays (λ, as `log_decay`) and how strongly a token is written (γ)."""
+
+import math
+from typing import Literal
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor, nn
+
+from stpnt.layers.recurrent import run_lstm
+from stpnt.ops.attention import at_least_float32
+from stpnt.protocols import State
+
+Decay = Literal["head", "channel"]
+Plasticity = Literal["bounded", "free"]
+
+SHORTEST_WINDOW, LONGEST_WINDOW = 2, 64
+UNIT_GAIN = math.log(math.e - 1)  # softplus gives 1 here
+
+
+class NoGate(nn.Module):
+    """λ = γ = 1: the Linear Transformer."""
+
+    def __init__(self, heads: int) -> None:
+        super().__init__()
+        self.heads = heads
+
+    def forward(self, x: Tensor, state: State) -> tuple[Tensor, Tensor, State]:
+        zeros = at_least_float32(x.new_zeros(*x.shape[:2], self.heads))
+        return zeros, zeros + 1, None
+
+
+class LearnedDecay(nn.Module):
+    """log λ from a learned bias and an offset: logsigmoid(bias + offset), or the bare sum if free.
+
+    The windows 1 / (1 - λ) start evenly spread, on a log scale, over the heads and their channels.
+    """
+
+    def __init__(self, width: int, heads: int, decay: Decay, plasticity: Plasticity) -> None:
+        super().__init__()
+        channels = width // heads if decay == "channel" else 1
+        spread = (torch.arange(heads * channels).view(heads, channels) + 0.5) / (heads * channels)
+        start = 1 - 1 / (SHORTEST_WINDOW * (LONGEST_WINDOW / SHORTEST_WINDOW) ** spread)
+        self.bounded = plasticity == "bounded"
+        self.bias = nn.Parameter(start.logit() if self.bounded else start.log())
+
+    def forward(self, offset: Tensor | float = 0.0) -> Tensor:
+        return F.logsigmoid(self.bias + offset) if self.bounded else self.bias + offset
+
+
+class ConstantGate(nn.Module):
+    """λ is a learned constant. γ = 1, since a constant gain cancels in either normalisation."""
+
+    def __init__(
+        self, width: int, heads: int, decay: Decay = "head", plasticity: Plasticity = "bounded"
+    ) -> None:
+        super().__init__()
+        self.log_decay = LearnedDecay(width, heads, decay, plasticity)
+
+    def forward(self, x: Tensor, state: State) -> tuple[Tensor, Tensor, State]:
+        log_decay = self.log_decay().expand(*x.shape[:2], -1, -1)
+        return log_decay, log_decay.new_ones(log_decay.shape[:3]), None
+
+
+class ContextGate(nn.Module):
+    """λ = σ(W x + b) and γ = softplus(U x + c), from the current token's vector alone."""
+
+    def __init__(
+        self, width: int, heads: int, decay: Decay = "head", plasticity: Plasticity = "bounded"
+    ) -> None:
+        super().__init__()
+        self.log_decay = LearnedDecay(width, heads, decay, plasticity)
+        self.gain_bias = nn.Parameter(torch.full((heads,), UNIT_GAIN))
+        self.project = self._projection(width)
+
+    def _projection(self, features: int) -> nn.Linear:
+        heads, channels = self.log_decay.bias.shape
+        project = nn.Linear(features, heads * (channels + 1), bias=False)
+        nn.init.zeros_(project.weight)  # start as the constant gate, with its spread of windows
+        return project
+
+    def forward(self, x: Tensor, state: State) -> tuple[Tensor, Tensor, State]:
+        offsets = at_least_float32(self.project(x)).unflatten(-1, (len(self.gain_bias), -1))
+        gain = F.softplus(offsets[..., 0] + self.gain_bias)
+        return self.log_decay(offsets[..., 1:]), gain, None
+
+
+class LSTMGate(ContextGate):
+    """The same projections, of the output of a small LSTM that reads the sequence."""
+
+    def __init__(
+        self,
+        width: int,
+        heads: int,
+        decay: Decay = "head",
+        plasticity: Plasticity = "bounded",
+        cell_size: int = 16,
+    ) -> None:
+        super().__init__(width, heads, decay, plasticity)
+        self.lstm = nn.LSTM(width, cell_size, batch_first=True)
+        self.project = self._projection(cell_size)
+
+    def forward(self, x: Tensor, state: State) -> tuple[Tensor, Tensor, State]:
+        summary, state = run_lstm(self.lstm, x, state)
+        log_decay, gain, _ = super().forward(summary, None)
+        return log_decay, gain, state

@@ -1,0 +1,86 @@
+"""Softmax attention over a sliding window: the baseline that remembers tokens one by one."""
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor, nn
+
+from stpnt.layers.conv import ShortConv
+from stpnt.layers.plastic import head_size
+from stpnt.ops.attention import at_least_float32
+from stpnt.protocols import State, Trace
+
+ROTARY_BASE = 10_000
+
+
+def rotate(x: Tensor, first_position: int) -> Tensor:
+    """Rotary positions (Su et al. 2021) for x [B,H,T,K]: channels i and i + K/2 turn as a pair."""
+    T, half = x.shape[-2], x.shape[-1] // 2
+    a, b = at_least_float32(x).chunk(2, -1)
+    positions = torch.arange(first_position, first_position + T, device=x.device, dtype=a.dtype)
+    speeds = ROTARY_BASE ** -(torch.arange(half, device=x.device, dtype=a.dtype) / half)
+    angles = positions[:, None] * speeds
+    cos, sin = angles.cos(), angles.sin()
+    return torch.cat([a * cos - b * sin, a * sin + b * cos], -1).to(x.dtype)
+
+
+class SoftmaxAttention(nn.Module):
+    """Each token attends to itself and the `window` - 1 tokens before it.
+
+    The state holds those keys and values, and for each row a count of how many are real. Keys are
+    stored unrotated and positions restart in each block, so angles stay exact in an endless stream.
+    """
+
+    def __init__(
+        self, width: int, heads: int, window: int = 256, rotary: bool = True, conv: int = 4
+    ) -> None:
+        super().__init__()
+        self.heads, self.window, self.rotary = heads, window, rotary
+        if head_size(width, heads) % 2 and rotary:
+            raise ValueError(f"rotary positions need an even head size, not {width // heads}")
+        self.conv = ShortConv(width, conv) if conv else None
+        self.qkv = nn.Linear(width, 3 * width, bias=False)
+        self.out = nn.Linear(width, width, bias=False)
+
+    def forward(self, x: Tensor, state: State = None) -> tuple[Tensor, State, Trace]:
+        (B, T, _), kept = x.shape, self.window - 1
+        fresh, state = state is None, dict(state or {})
+        if self.conv is not None:
+            x, state["conv"] = self.conv(x, state.get("conv"))
+        q, k, v = self.qkv(x).unflatten(-1, (3, self.heads, -1)).permute(2, 0, 3, 1, 4)  # [B,H,T,K]
+
+        if fresh:
+            empty = self.qkv.weight.new_zeros(B, self.heads, kept, k.shape[-1])
+            state.update(keys=empty, values=empty, count=x.new_zeros(B, dtype=torch.long))
+        keys = torch.cat([state["keys"].to(k.dtype), k], 2)  # [B,H,kept+T,K]
+        values = torch.cat([state["values"].to(v.dtype), v], 2)
+
+        if fresh and T <= self.window:  # needs no mask, so flash attention can run
+            y = self._attend(q, k, v, None)
+        else:
+            y = self._attend_in_blocks(q, keys, values, state["count"])
+
+        state["keys"] = keys[:, :, T:].to(state["keys"].dtype)
+        state["values"] = values[:, :, T:].to(state["values"].dtype)
+        state["count"] = (state["count"] + T).clamp(max=kept)
+        return self.out(y.transpose(1, 2).flatten(2)), state, {}
+
+    def _attend_in_blocks(self, q: Tensor, keys: Tensor, values: Tensor, count: Tensor) -> Tensor:
+        """One window of queries at a time, so that time and memory grow linearly with the length."""
+        T, kept = q.shape[2], self.window - 1
+        blocks = []
+        for start in range(0, T, self.window):
+            end = min(start + self.window, T)
+            key_times = torch.arange(start - kept, end, device=q.device)
+            age = key_times[kept:, None] - key_times
+            real = key_times >= -count[:, None, None, None]
+            visible = (age >= 0) & (age <= kept) & real  # [B,1,queries,keys]
+            seen = slice(start, end + kept)
+            blocks.append(
+                self._attend(q[:, :, start:end], keys[:, :, seen], values[:, :, seen], visible)
+            )
+        return torch.cat(blocks, 2)
+
+    def _attend(self, q: Tensor, k: Tensor, v: Tensor, visible: Tensor | None) -> Tensor:
+        if self.rotary:
+            q, k = rotate(q, k.shape[2] - q.shape[2]), rotate(k, 0)
+        return F.scaled_dot_product_attention(q, k, v, visible, is_causal=visible is None)

@@ -1,0 +1,51 @@
+"""Compiling Numba kernels for one shape, and running them on torch's tensors and threads."""
+
+import functools
+from collections.abc import Callable
+from typing import Any, TypeAlias
+
+import numba
+import numpy as np
+import torch
+from torch import Tensor
+
+Array: TypeAlias = np.ndarray[Any, Any]
+Kernel: TypeAlias = Callable[..., None]
+
+inlined = numba.njit(forceinline=True, error_model="numpy")
+
+
+def workers(jobs: int) -> int:
+    """How many threads share `jobs` independent pieces of work."""
+    return max(1, min(jobs, torch.get_num_threads(), numba.config.NUMBA_NUM_THREADS))
+
+
+@inlined
+def share(worker: int, n_workers: int, jobs: int) -> range:
+    """The jobs of one worker. They are neighbours, so that threads seldom write the same line."""
+    first = np.intp(worker)  # prange counts unsigned, which would turn the product into a float
+    return range(first * jobs // n_workers, (first + 1) * jobs // n_workers)
+
+
+def blank(*tensors: Tensor) -> Any:
+    """A tuple of contiguous tensors of the same shapes, for a kernel to fill."""
+    return tuple(x.new_empty(x.shape) for x in tensors)
+
+
+@functools.cache
+def _compile(make: Callable[..., Kernel], sizes: tuple[int, ...], dtype: torch.dtype) -> Kernel:
+    kernel = make(*sizes)
+    # Numba names its cache files after the function. With a name for each variant, processes that
+    # compile different shapes at once cannot overwrite one another's code.
+    kernel.__qualname__ = "_".join(map(str, [make.__name__, *sizes, dtype.itemsize]))
+    compiled: Kernel = numba.njit(parallel=True, cache=True, error_model="numpy")(kernel)
+    return compiled
+
+
+def launch(make: Callable[..., Kernel], sizes: tuple[int, ...], *tensors: Tensor) -> None:
+    """Run the kernel `make(*sizes)` on CPU tensors. Those that it writes must be contiguous."""
+    threads = torch.get_num_threads()
+    numba.set_num_threads(workers(threads))
+    if torch.get_num_threads() != threads:  # starting Numba resets the OpenMP pool that both use
+        torch.set_num_threads(threads)
+    _compile(make, sizes, tensors[0].dtype)(*(x.detach().contiguous().numpy() for x in tensors))

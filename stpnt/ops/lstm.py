@@ -1,0 +1,135 @@
+"""An LSTM's scan as one fused CPU loop, for the small cell that modulates an STPNt.
+
+    i, f, g, o = drive_t + W h_{t-1}       c_t = σ(f) c_{t-1} + σ(i) tanh(g)       h_t = σ(o) tanh(c_t)
+
+`drive` [B,T,4C] is the input's share, bias included; `weight` [4C,C] is laid out as in `nn.LSTM`.
+"""
+
+from typing import Any
+
+import torch
+from numba import prange
+from torch import Tensor
+
+from stpnt.ops.jit import Array, Kernel, blank, inlined, launch
+from stpnt.ops.simd import exp, full_like, load, store
+
+
+@inlined
+def _sigmoid(x: Any) -> Any:
+    return 1 / (1 + exp(0 - x))
+
+
+@inlined
+def _tanh(x: Any) -> Any:
+    return 2 * _sigmoid(2 * x) - 1
+
+
+@inlined
+def _gates(gates: Array, at: Any, like: Any, C: int) -> Any:
+    i, f = load(gates, (*at, 0), like), load(gates, (*at, C), like)
+    return i, f, load(gates, (*at, 2 * C), like), load(gates, (*at, 3 * C), like)
+
+
+@inlined
+def _store_gates(gates: Array, at: Any, C: int, i: Any, f: Any, g: Any, o: Any) -> None:
+    store(gates, (*at, 0), i)
+    store(gates, (*at, C), f)
+    store(gates, (*at, 2 * C), g)
+    store(gates, (*at, 3 * C), o)
+
+
+def _lstm_forward_kernel(C: int) -> Kernel:
+    def kernel(drive: Array, weight_t: Array, hidden: Array, cells: Array, gates: Array) -> None:
+        for b in prange(len(drive)):
+            c = load(cells, (b, 0), C)
+            for t in range(drive.shape[1]):
+                i, f, g, o = _gates(drive, (b, t), c, C)
+                for j in range(C):
+                    wi, wf, wg, wo = _gates(weight_t, (j,), c, C)
+                    h = hidden[b, t, j]
+                    i, f, g, o = i + h * wi, f + h * wf, g + h * wg, o + h * wo
+                i, f, g, o = _sigmoid(i), _sigmoid(f), _tanh(g), _sigmoid(o)
+                c = f * c + i * g
+                _store_gates(gates, (b, t), C, i, f, g, o)
+                store(cells, (b, t + 1), c)
+                store(hidden, (b, t + 1), o * _tanh(c))
+
+    return kernel
+
+
+def _lstm_backward_kernel(C: int) -> Kernel:
+    def kernel(
+        weight: Array, cells: Array, gates: Array, dhidden: Array, dcells: Array,
+        ddrive: Array, dh0: Array, dc0: Array,
+    ) -> None:  # fmt: skip
+        T = gates.shape[1]
+        for b in prange(len(gates)):
+            dh, dc = load(dhidden, (b, T), C), load(dcells, (b, T), C)
+            for t in range(T - 1, -1, -1):
+                i, f, g, o = _gates(gates, (b, t), dc, C)
+                squashed = _tanh(load(cells, (b, t + 1), C))
+                dc = dc + dh * o * (1 - squashed * squashed)
+                di, df = dc * g * i * (1 - i), dc * load(cells, (b, t), C) * f * (1 - f)
+                dg, do = dc * i * (1 - g * g), dh * squashed * o * (1 - o)
+                _store_gates(ddrive, (b, t), C, di, df, dg, do)
+                dc = dc * f + load(dcells, (b, t), C)
+                via_i = via_f = via_g = via_o = full_like(dh, 0)
+                for j in range(C):
+                    via_i = via_i + ddrive[b, t, j] * load(weight, (j,), C)
+                    via_f = via_f + ddrive[b, t, C + j] * load(weight, (C + j,), C)
+                    via_g = via_g + ddrive[b, t, 2 * C + j] * load(weight, (2 * C + j,), C)
+                    via_o = via_o + ddrive[b, t, 3 * C + j] * load(weight, (3 * C + j,), C)
+                dh = via_i + via_f + via_g + via_o + load(dhidden, (b, t), C)
+            store(dh0, (b,), dh)
+            store(dc0, (b,), dc)
+
+    return kernel
+
+
+def _blank_scan(drive: Tensor, weight: Tensor, h: Tensor, c: Tensor) -> tuple[Tensor, ...]:
+    shape = (drive.shape[0], drive.shape[1] + 1, weight.shape[1])
+    return drive.new_empty(shape), drive.new_empty(shape), drive.new_empty(drive.shape)
+
+
+@torch.library.custom_op("stpnt::lstm", mutates_args=(), device_types="cpu")
+def _scan(drive: Tensor, weight: Tensor, h: Tensor, c: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+    hidden, cells, gates = _blank_scan(drive, weight, h, c)
+    hidden[:, 0], cells[:, 0] = h, c
+    launch(_lstm_forward_kernel, (weight.shape[1],), drive, weight.T, hidden, cells, gates)
+    return hidden, cells, gates
+
+
+@torch.library.custom_op("stpnt::lstm_backward", mutates_args=(), device_types="cpu")
+def _scan_backward(
+    weight: Tensor, cells: Tensor, gates: Tensor, dhidden: Tensor, dcells: Tensor
+) -> tuple[Tensor, Tensor, Tensor]:
+    gradients = blank(gates, cells[:, 0], cells[:, 0])
+    inputs = weight, cells, gates, dhidden, dcells
+    launch(_lstm_backward_kernel, (weight.shape[1],), *inputs, *gradients)
+    return gradients  # type: ignore[no-any-return]
+
+
+def _save(ctx: Any, inputs: tuple[Tensor, ...], output: tuple[Tensor, ...]) -> None:
+    ctx.save_for_backward(inputs[1], *output)
+
+
+def _backward(ctx: Any, dhidden: Tensor, dcells: Tensor, _: Tensor) -> tuple[Tensor, ...]:
+    weight, hidden, cells, gates = ctx.saved_tensors
+    ddrive, dh, dc = _scan_backward(weight, cells, gates, dhidden, dcells)
+    return ddrive, ddrive.flatten(0, 1).T @ hidden[:, :-1].flatten(0, 1), dh, dc
+
+
+_scan.register_fake(_blank_scan)
+_scan_backward.register_fake(lambda _, cells, gates, *rest: blank(gates, cells[:, 0], cells[:, 0]))
+_scan.register_autograd(_backward, setup_context=_save)
+
+
+def lstm_scan(
+    drive: Tensor, weight: Tensor, h: Tensor, c: Tensor
+) -> tuple[Tensor, tuple[Tensor, Tensor]]:
+    """Every h_t [B,T,C] and the last (h, c), from the first (h, c), each [B,C]."""
+    if not h.shape == c.shape == (len(drive), weight.shape[1]):
+        raise ValueError(f"an LSTM state of shape {list(h.shape)} does not fit this batch and cell")
+    hidden, cells, _ = _scan(drive.to(weight.dtype), weight, h, c)
+    return hidden[:, 1:], (hidden[:, -1], cells[:, -1])

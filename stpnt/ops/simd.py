@@ -1,0 +1,176 @@
+"""A row of floats that Numba keeps in vector registers.
+
+A head is 16 to 128 numbers wide. Loops that short spend most of their time in the auto-vectoriser's
+alias checks and remainders, so the kernels say `load`, `store` and `a * b + c` on whole rows, and
+LLVM maps them onto whatever vectors the processor has. Nothing here checks bounds.
+"""
+
+import math
+import operator
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+from llvmlite import ir
+from numba import types
+from numba.core import cgutils
+from numba.extending import intrinsic, models, overload, register_model
+
+LANES = 16
+
+
+class Row(types.Type):
+    """Held as pieces of 16, 8, 4, 2 or 1 lanes: LLVM is many times slower on a vector of 65."""
+
+    def __init__(self, dtype: types.Float, width: int) -> None:
+        self.dtype, self.width = dtype, width
+        self.lanes = [LANES] * (width // LANES) + [n for n in (8, 4, 2, 1) if width & n]
+        super().__init__(name=f"Row({dtype}, {width})")
+
+
+@register_model(Row)
+class _RowModel(models.PrimitiveModel):
+    def __init__(self, manager: Any, row: Row) -> None:
+        element = manager.lookup(row.dtype).get_value_type()
+        pieces = [ir.VectorType(element, lanes) for lanes in row.lanes]
+        super().__init__(manager, row, ir.LiteralStructType(pieces))
+
+
+def _pieces(context: Any, builder: Any, value: Any, kind: types.Type, row: Row) -> list[Any]:
+    """The vectors of a row, or a scalar repeated to their shapes."""
+    if isinstance(kind, Row):
+        return list(cgutils.unpack_tuple(builder, value, len(row.lanes)))
+    scalar, int32 = context.cast(builder, value, kind, row.dtype), ir.IntType(32)
+    single = builder.insert_element(ir.VectorType(scalar.type, 1)(None), scalar, int32(0))
+    return [
+        builder.shuffle_vector(single, single, ir.VectorType(int32, n)(None)) for n in row.lanes
+    ]
+
+
+def _addresses(context: Any, builder: Any, signature: Any, args: Any, row: Row) -> list[Any]:
+    """Where each piece lies, for the arguments (array, index, ...). Missing indices are 0."""
+    array_type, index_type = signature.args[:2]
+    array = context.make_array(array_type)(context, builder, args[0])
+    index = [
+        context.cast(builder, value, kind, types.intp)
+        for value, kind in zip(cgutils.unpack_tuple(builder, args[1]), index_type, strict=True)
+    ]
+    index += [context.get_constant(types.intp, 0)] * (array_type.ndim - len(index))
+    first = cgutils.get_item_pointer(context, builder, array_type, array, index)
+    return [
+        builder.bitcast(cgutils.gep(builder, first, sum(row.lanes[:n])), piece.as_pointer())
+        for n, piece in enumerate(context.get_value_type(row).elements)
+    ]
+
+
+@intrinsic(prefer_literal=True)
+def load(_: Any, array: Any, index: Any, width: Any) -> Any:
+    """The row that starts at `array[index]`. `width` is a constant, or a row to be as wide as."""
+    row = width if isinstance(width, Row) else Row(array.dtype, width.literal_value)
+
+    def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        addresses = _addresses(context, builder, signature, args, row)
+        pieces = [builder.load(address, align=4) for address in addresses]
+        return cgutils.make_anonymous_struct(builder, pieces)
+
+    return row(array, index, width), emit
+
+
+@intrinsic
+def store(_: Any, array: Any, index: Any, row: Any) -> Any:
+    """Write `row` from `array[index]` on."""
+
+    def emit(context: Any, builder: Any, signature: Any, args: Any) -> None:
+        pieces = _pieces(context, builder, args[2], row, row)
+        addresses = _addresses(context, builder, signature, args, row)
+        for piece, address in zip(pieces, addresses, strict=True):
+            builder.store(piece, address, align=4)
+
+    return types.void(array, index, row), emit
+
+
+@intrinsic
+def total(_: Any, row: Any) -> Any:
+    """The sum of a row."""
+
+    def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        by_width: dict[int, Any] = {}
+        for piece in _pieces(context, builder, args[0], row, row):
+            lanes = piece.type.count
+            by_width[lanes] = builder.fadd(by_width[lanes], piece) if lanes in by_width else piece
+        result = context.get_constant(row.dtype, 0)
+        for lanes, piece in by_width.items():
+            name = f"llvm.vector.reduce.fadd.v{lanes}f{row.dtype.bitwidth}"
+            kind = ir.FunctionType(result.type, [result.type, piece.type])
+            reduce = cgutils.get_or_insert_function(builder.module, kind, name)
+            result = builder.call(reduce, [result, piece], fastmath=("reassoc",))
+        return result
+
+    return row.dtype(row), emit
+
+
+def _elementwise(operation: Callable[..., Any], *kinds: types.Type) -> Any:
+    """The signature and code of `operation(builder, *vectors)` applied to rows and scalars."""
+    row = next(kind for kind in kinds if isinstance(kind, Row))
+
+    def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        operands = [_pieces(context, builder, a, k, row) for a, k in zip(args, kinds, strict=True)]
+        pieces = [operation(builder, *vectors) for vectors in zip(*operands, strict=True)]
+        return cgutils.make_anonymous_struct(builder, pieces)
+
+    return row(*kinds), emit
+
+
+@intrinsic
+def full_like(_: Any, row: Any, value: Any) -> Any:
+    """A row of `value`."""
+    return _elementwise(lambda builder, _, repeated: repeated, row, value)
+
+
+@intrinsic
+def exp(_: Any, row: Any) -> Any:
+    """eˣ = 2ⁿ eʳ with a Taylor series for eʳ. Saturates instead of overflowing; NaN stays NaN."""
+    info = np.finfo(row.dtype.name)
+    limit = (info.maxexp - 3) * math.log(2)
+    degree = 7 if info.bits == 32 else 13
+
+    def operation(builder: Any, x: Any) -> Any:
+        floats, integers = x.type, ir.VectorType(ir.IntType(info.bits), x.type.count)
+
+        def multiply_add(a: Any, b: Any, c: Any) -> Any:
+            return builder.fadd(builder.fmul(a, b, flags=["contract"]), c, flags=["contract"])
+
+        for comparison, bound in ((">", floats(limit)), ("<", floats(-limit))):
+            x = builder.select(builder.fcmp_ordered(comparison, x, bound), bound, x)
+        # Adding this number rounds to an integer, and leaves n + the exponent bias in the low bits.
+        rounder = floats(1.5 * 2.0**info.nmant + info.maxexp - 1)
+        shifted = multiply_add(x, floats(1 / math.log(2)), rounder)
+        rest = multiply_add(builder.fsub(shifted, rounder), floats(-math.log(2)), x)
+        series = floats(1 / math.factorial(degree))
+        for power in reversed(range(degree)):
+            series = multiply_add(series, rest, floats(1 / math.factorial(power)))
+        two_to_n = builder.shl(builder.bitcast(shifted, integers), integers(int(info.nmant)))
+        return builder.fmul(series, builder.bitcast(two_to_n, floats))
+
+    return _elementwise(operation, row)
+
+
+def _define_arithmetic(python_operator: Callable[..., Any], instruction: str) -> None:
+    def operation(builder: Any, a: Any, b: Any) -> Any:
+        return getattr(builder, instruction)(a, b, flags=["contract"])
+
+    @intrinsic
+    def apply(_: Any, left: Any, right: Any) -> Any:
+        return _elementwise(operation, left, right)
+
+    @overload(python_operator)
+    def on_rows(left, right):  # type: ignore[no-untyped-def]  # must match the lambda exactly
+        if isinstance(left, Row) or isinstance(right, Row):
+            return lambda left, right: apply(left, right)
+        return None
+
+
+_define_arithmetic(operator.add, "fadd")
+_define_arithmetic(operator.sub, "fsub")
+_define_arithmetic(operator.mul, "fmul")
+_define_arithmetic(operator.truediv, "fdiv")

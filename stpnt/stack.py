@@ -1,0 +1,67 @@
+"""A stack of layers, each in a residual block with an MLP. A stack is itself a layer."""
+
+from collections.abc import Sequence
+
+import torch.nn.functional as F
+from torch import Tensor, nn
+
+from stpnt.protocols import Layer, State, Trace
+
+NORM_EPSILON = 1e-6
+
+
+class MLP(nn.Module):
+    def __init__(self, width: int, hidden: int) -> None:
+        super().__init__()
+        self.norm = nn.RMSNorm(width, NORM_EPSILON)
+        self.up = nn.Linear(width, hidden, bias=False)
+        self.down = nn.Linear(hidden, width, bias=False)
+        nn.init.zeros_(self.down.weight)
+
+    def forward(self, x: Tensor) -> Tensor:
+        active = F.relu(self.up(self.norm(x)))
+        y: Tensor = self.down(active * active)
+        return y
+
+
+class Block(nn.Module):
+    def __init__(self, layer: Layer, width: int, mlp_ratio: float, dropout: float) -> None:
+        super().__init__()
+        self.norm = nn.RMSNorm(width, NORM_EPSILON)
+        self.layer = layer
+        hidden = round(mlp_ratio * width)
+        self.mlp = MLP(width, hidden) if hidden else None
+        self.dropout = nn.Dropout(dropout)
+
+    def forward(self, x: Tensor, state: State = None) -> tuple[Tensor, State, Trace]:
+        y, state, trace = self.layer(self.norm(x), state)
+        x = x + self.dropout(y)
+        if self.mlp is not None:
+            x = x + self.dropout(self.mlp(x))
+        return x, state, trace
+
+
+class Stack(nn.Module):
+    """The state is a list with one entry a layer. The trace names layer 0's λ `0.decay`, and so on,
+    and holds one `penalty` [B,T]: the sum over the layers that have one.
+    """
+
+    def __init__(
+        self, layers: Sequence[Layer], width: int, mlp_ratio: float = 4, dropout: float = 0
+    ) -> None:
+        super().__init__()
+        self.blocks = nn.ModuleList(Block(layer, width, mlp_ratio, dropout) for layer in layers)
+        self.norm = nn.RMSNorm(width, NORM_EPSILON)
+
+    def forward(self, x: Tensor, state: State = None) -> tuple[Tensor, State, Trace]:
+        states = []
+        trace: Trace = {}
+        for depth, block in enumerate(self.blocks):
+            x, block_state, block_trace = block(x, None if state is None else state[depth])
+            states.append(block_state)
+            for name, value in block_trace.items():
+                if name == "penalty":
+                    trace[name] = trace.get(name, 0) + value.reshape(*x.shape[:2], -1).sum(-1)
+                else:
+                    trace[f"{depth}.{name}"] = value
+        return self.norm(x), states, trace

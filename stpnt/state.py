@@ -1,0 +1,44 @@
+"""Helpers for the state of any layer: a pytree of batch-first tensors."""
+
+from collections.abc import Callable, Sequence
+
+import torch
+from torch import Tensor
+from torch.utils import _pytree as pytree
+
+from stpnt.protocols import State
+
+
+def map_state(function: Callable[[Tensor], Tensor], state: State) -> State:
+    return pytree.tree_map_only(Tensor, function, state)
+
+
+def tensors(state: State) -> list[Tensor]:
+    return [leaf for leaf in pytree.tree_leaves(state) if isinstance(leaf, Tensor)]
+
+
+def refill(state: State, values: Sequence[Tensor]) -> State:
+    """The inverse of `tensors`: `values` in the structure, and on the device, of `state`."""
+    remaining = iter(values)
+    return map_state(lambda old: next(remaining).to(old.device), state)
+
+
+def detach(state: State) -> State:
+    """Cut the state from the graph, and from any larger tensor that it is a view of."""
+    return map_state(lambda x: x.detach().clone(memory_format=torch.contiguous_format), state)
+
+
+def index(state: State, rows: slice | Tensor | list[int]) -> State:
+    return map_state(lambda x: x[rows], state)
+
+
+def reset(state: State, rows: Tensor | None = None) -> State:
+    """Forget everything in the rows where the mask `rows` [batch] is true, or in all of them."""
+    if rows is None:
+        return map_state(lambda x: x.new_zeros(x.shape), state)
+    return map_state(lambda x: x.masked_fill(rows.view(-1, *[1] * (x.ndim - 1)), 0), state)
+
+
+def state_bytes(state: State) -> int:
+    """The size of what one row of the batch remembers."""
+    return sum(x[0].nbytes for x in tensors(state))
