@@ -1,0 +1,130 @@
+"""Next-token prediction on a stream of text."""
+
+import functools
+import math
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
+from typing import Any, TypeAlias
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+from torch import Tensor
+
+from stpnt import Batch, LanguageModel, State, Trace
+from stpnt.protocols import Scores, Split
+from tasks.tokenizer import Tokenizer
+
+Tokens: TypeAlias = NDArray[np.integer[Any]]
+
+COUNTING_BLOCK = 2**20
+
+
+@dataclass(frozen=True)
+class Reading:
+    """How a stream is fed to a model: `batch_size` windows of `length` tokens at a time."""
+
+    length: int
+    batch_size: int
+    carry_state: bool
+
+
+class TextTask:
+    def __init__(
+        self,
+        splits: Mapping[str, Tokens],
+        tokenizer: Tokenizer,
+        training: Reading,
+        evaluation: Reading,
+        seed: int,
+    ) -> None:
+        self.splits, self.tokenizer, self.seed = splits, tokenizer, seed
+        self.training, self.evaluation = training, evaluation
+
+    @property
+    def steps_per_epoch(self) -> int:
+        return len(self.splits["train"]) // (self.training.length * self.training.batch_size)
+
+    def batch(self, step: int) -> Batch:
+        tokens, reading = self.splits["train"], self.training
+        epoch, position = divmod(step, self.steps_per_epoch)
+        starts = _window_starts(len(tokens), reading, self.seed, epoch)[:, position]
+        places = (starts[:, None] + np.arange(reading.length + 1)) % len(tokens)
+        windows = torch.from_numpy(tokens[places].astype(np.int64))
+        return Batch(windows[:, :-1], windows[:, 1:], reading.carry_state and position > 0)
+
+    def loss(
+        self, model: Any, inputs: Tensor, targets: Tensor, state: State
+    ) -> tuple[Tensor, State, Trace]:
+        result: tuple[Tensor, State, Trace] = model.loss(inputs, targets, state)
+        return result
+
+    def evaluate(self, model: Any, split: Split) -> Scores:
+        return score(model, self.splits[split], self.tokenizer, self.evaluation)
+
+    def log_frequencies(self) -> Tensor:
+        """Of the training tokens, each counted once more: where a model's output bias starts."""
+        counts = 1 + count_tokens(self.splits["train"], self.tokenizer.vocab_size)
+        return torch.from_numpy(np.log(counts / counts.sum())).float()
+
+
+@functools.lru_cache(maxsize=1)
+def _window_starts(size: int, reading: Reading, seed: int, epoch: int) -> Tokens:
+    """[batch_size, steps]: windows that tile the text, read as a ring, from a new offset each epoch."""
+    random = np.random.default_rng([seed, epoch])
+    windows = size // (reading.length * reading.batch_size) * reading.batch_size
+    order = np.arange(windows) if reading.carry_state else random.permutation(windows)
+    return (random.integers(size) + order * reading.length).reshape(reading.batch_size, -1)
+
+
+def count_tokens(tokens: Tokens, vocab_size: int) -> NDArray[np.int64]:
+    counts = np.zeros(vocab_size, np.int64)
+    for first in range(0, len(tokens), COUNTING_BLOCK):
+        counts += np.bincount(tokens[first : first + COUNTING_BLOCK], minlength=vocab_size)
+    return counts
+
+
+def unknown_share(tokens: Tokens, tokenizer: Tokenizer) -> float:
+    if tokenizer.unknown is None:
+        return 0.0
+    return float(count_tokens(tokens, tokenizer.vocab_size)[tokenizer.unknown] / len(tokens))
+
+
+@torch.no_grad()
+def read(
+    model: LanguageModel, tokens: Tokens, start: int, reading: Reading
+) -> Iterator[tuple[Tensor, Trace]]:
+    """Yield the loss of every token once, in order, with the trace of the step that predicted it.
+
+    The first token is predicted from `start`. Carried state runs through the text as one stream, in
+    one row, so the batch size sets only how much is read in a call.
+    """
+    state, size = None, reading.length * reading.batch_size
+    for first in range(0, len(tokens), size):
+        block = tokens[first : first + size]
+        before = tokens[first - 1] if first else start
+        stream = torch.from_numpy(np.append(before, block)).to(model.head.device, torch.long)
+        length = len(block) if reading.carry_state else min(reading.length, len(block))
+        stream = torch.nn.functional.pad(stream, (0, -len(block) % length))
+        inputs, targets = stream[:-1].view(-1, length), stream[1:].view(-1, length)
+        losses, carried, trace = model.token_losses(inputs, targets, state)
+        state = carried if reading.carry_state else None
+        yield (
+            losses.flatten()[: len(block)],
+            {name: value.flatten(0, 1)[: len(block)] for name, value in trace.items()},
+        )
+
+
+def score(model: LanguageModel, tokens: Tokens, tokenizer: Tokenizer, reading: Reading) -> Scores:
+    total, scored = 0.0, 0
+    for losses, _ in read(model, tokens, tokenizer.start, reading):
+        total += float(losses.cpu().double().sum())
+        scored += len(losses)
+    loss = total / scored
+    return {
+        "loss": loss,
+        "perplexity": float(torch.tensor(loss, dtype=torch.float64).exp()),  # inf, not an error
+        "bits_per_token": loss / math.log(2),
+        "tokens": scored,
+        "unknown_share": unknown_share(tokens, tokenizer),
+    }
