@@ -1,0 +1,22 @@
+"""Running experiments: `train`, `evaluate` and `load` do what the `stpnt` command does."""
+
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+from stpnt_lab.messages import UserError
+
+if TYPE_CHECKING:
+    from stpnt_lab.run_folder import Run
+    from stpnt_lab.trained import evaluate, load
+    from stpnt_lab.training.loop import train
+
+__all__ = ["Run", "UserError", "evaluate", "load", "train"]
+
+_HOMES = {"Run": "run_folder", "evaluate": "trained", "load": "trained", "train": "training.loop"}
+
+
+def __getattr__(name: str) -> Any:
+    """Import on first use, so that `stpnt --help` does not wait for torch."""
+    if name not in _HOMES:
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+    return getattr(import_module(f"{__name__}.{_HOMES[name]}"), name)

@@ -1,0 +1,3 @@
+from stpnt_lab.cli import main
+
+main()

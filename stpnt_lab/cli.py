@@ -1,0 +1,141 @@
+"""The `stpnt` command. Heavy imports wait inside the commands, so that `--help` is quick."""
+
+import os
+import sys
+from pathlib import Path
+from typing import Annotated, Any, NoReturn
+
+import typer
+
+import stpnt_lab
+from stpnt_lab.messages import Interrupted, UserError
+
+app = typer.Typer(
+    help="Train, evaluate and sample sequence models that learn to forget.",
+    no_args_is_help=True,
+    add_completion=False,
+    pretty_exceptions_enable=False,
+    rich_markup_mode=None,
+)
+
+RunArgument = Annotated[Path, typer.Argument(metavar="RUN", help="A run folder.")]
+Overrides = Annotated[
+    list[str] | None, typer.Argument(metavar="[KEY=VALUE]...", help="Settings to change.")
+]
+TrustCode = Annotated[
+    bool, typer.Option("--trust-code", help="Import the run's own layer or gate classes.")
+]
+
+SAMPLE_TOKENS = {"char": 300, "bpe": 100, "word": 60}
+
+
+@app.command()
+def train(
+    config: Annotated[
+        str,
+        typer.Argument(
+            metavar="CONFIG", help="A YAML file, or a shipped config such as quickstart."
+        ),
+    ],
+    overrides: Overrides = None,
+    out: Annotated[
+        Path | None,
+        typer.Option(metavar="RUN", help="The run folder. By default, a new one under runs/."),
+    ] = None,
+) -> None:
+    """Train a model, or resume the run in its folder."""
+    from stpnt_lab.config import read_config
+
+    settings = read_config(config, overrides or [])  # a slip is reported before torch has loaded
+    try:
+        run = stpnt_lab.train(config, overrides or [], out)
+    except Interrupted as stop:
+        _fail(str(stop), 128 + stop.signal_number)
+    if os.environ.get("RANK", "0") != "0":
+        return
+    trained = stpnt_lab.load(run, settings.device, trust_code=True)
+    sample = trained.generate(tokens=SAMPLE_TOKENS[settings.task.tokenizer])
+    print(f"\nSample:\n{_printable(sample.strip())}\n")
+    _show_scores(run.results)
+    print(f"\nRun:     {run.folder}\nFigures: {run.figures}")
+
+
+@app.command()
+def evaluate(
+    run: RunArgument,
+    overrides: Overrides = None,
+    text: Annotated[
+        Path | None, typer.Option(metavar="FILE", help="Score all of this file instead.")
+    ] = None,
+    as_json: Annotated[bool, typer.Option("--json", help="Print JSON.")] = False,
+    trust_code: TrustCode = False,
+) -> None:
+    """Score a run on its validation and test text.
+
+    For example: stpnt evaluate RUN eval.carry_state=false eval.length=512
+    """
+    from stpnt_lab.run_folder import to_json
+
+    scores = stpnt_lab.evaluate(run, overrides or [], text, trust_code)
+    if as_json:
+        print(to_json(scores))
+    else:
+        _show_scores(scores)
+
+
+@app.command()
+def generate(
+    run: RunArgument,
+    prompt: Annotated[str, typer.Option(help="The text to go on from.")] = "",
+    tokens: Annotated[int, typer.Option(help="How many tokens to add.")] = 200,
+    temperature: Annotated[float, typer.Option(help="0 always takes the likeliest.")] = 0.8,
+    top_k: Annotated[int | None, typer.Option(help="Draw from the k likeliest only.")] = None,
+    seed: Annotated[int, typer.Option(min=0, max=2**32 - 1, help="For the draws.")] = 0,
+    device: Annotated[str, typer.Option(help="auto, cpu, cuda or cuda:N.")] = "auto",
+    trust_code: TrustCode = False,
+) -> None:
+    """Sample text from a run."""
+    trained = stpnt_lab.load(run, device, trust_code)
+    print(_printable(trained.generate(prompt, tokens, temperature, top_k, seed)))
+
+
+def _printable(text: str) -> str:
+    """A model can learn a terminal's control codes from its corpus."""
+    controls = [code for code in [*range(32), *range(127, 160)] if chr(code) not in "\n\t"]
+    return text.translate({code: f"\\x{code:02x}" for code in controls})
+
+
+def _show_scores(results: dict[str, Any]) -> None:
+    for split in ("valid", "test", "text"):
+        if scores := results.get(split):
+            print(
+                f"{split:<5}  perplexity {scores['perplexity'] or float('inf'):.3f}  "
+                f"loss {scores['loss']:.4f} nats  {scores['bits_per_token']:.4f} bits a token  "
+                f"({scores['tokens']:,} tokens, {scores['unknown_share']:.2%} unknown)"
+            )
+    protocol = results["protocol"]
+    reset = f"reset every {protocol['length']:,} tokens"
+    print(f"State {'carried through each text' if protocol['carry_state'] else reset}.")
+
+
+def _fail(message: str, status: int = 1) -> NoReturn:
+    print(message, file=sys.stderr)
+    sys.exit(status)
+
+
+def main(arguments: list[str] | None = None) -> None:
+    try:
+        app(arguments, prog_name="stpnt")
+    except UserError as error:
+        _fail(f"error: {error}")
+    except OSError as error:
+        _fail(
+            f"error: {error.strerror or error}" + (f": {error.filename}" if error.filename else "")
+        )
+    except (MemoryError, RuntimeError) as error:
+        reason = str(error).lower()
+        if isinstance(error, RuntimeError) and not (
+            "allocate" in reason or "out of memory" in reason
+        ):
+            raise
+        _fail("error: out of memory. Try a smaller model or batch, or a higher train.accumulation")

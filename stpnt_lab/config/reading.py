@@ -1,0 +1,133 @@
+"""From a name, a file or a mapping, with `key=value` overrides, to a checked config."""
+
+import difflib
+import os
+from collections.abc import Iterator, Mapping, Sequence
+from pathlib import Path
+from typing import Any, TypeAlias, cast
+
+import yaml
+from omegaconf import OmegaConf
+from omegaconf.errors import OmegaConfBaseException
+from pydantic import BaseModel, ValidationError
+
+from stpnt_lab.config.schema import BUDGETS, PRESETS, SOURCES, Config
+from stpnt_lab.messages import UserError, suggest
+
+ConfigSource: TypeAlias = str | os.PathLike[str] | Mapping[str, Any]
+
+MAX_CONFIG_BYTES = 2**20
+
+_PACKAGE = Path(__file__).parents[1]
+SHIPPED = _PACKAGE / "configs" if (_PACKAGE / "configs").is_dir() else _PACKAGE.parent / "configs"
+
+_BUDGETS = [f"train.{key}" for key in BUDGETS]
+_SOURCES = [f"task.{key}" for key in SOURCES]
+# An override of a key on the left first clears what the config says for those on the right.
+_REPLACES = {
+    **dict.fromkeys(_BUDGETS, _BUDGETS),
+    **dict.fromkeys(_SOURCES, _SOURCES),
+    "model.preset": [f"{name}.{key}" for name, keys in PRESETS["modern"].items() for key in keys],
+}
+
+
+def read_config(source: ConfigSource, overrides: Sequence[str] = ()) -> Config:
+    settings = dict(source) if isinstance(source, Mapping) else _read_file(source)
+    settings = _override(settings, overrides)
+    try:
+        return Config.model_validate(settings)
+    except ValidationError as error:
+        raise UserError(explain(error, list(keys_of(Config)))) from None
+
+
+def key_of(override: str) -> str:
+    key, equals, _ = override.partition("=")
+    if not (key and equals):
+        raise UserError(f"{override!r} should be key=value, such as train.max_steps=100")
+    return key
+
+
+def _read_file(source: str | os.PathLike[str]) -> dict[str, Any]:
+    shipped = {path.stem: path for path in sorted(SHIPPED.glob("*.yaml"))}
+    path = Path(source)
+    if not path.is_file():
+        if str(source) not in shipped:
+            raise UserError(
+                f"{source} is no file or shipped config; {suggest(str(source), shipped)}"
+            )
+        path = shipped[str(source)]
+    if path.stat().st_size > MAX_CONFIG_BYTES:
+        raise UserError(f"{path} is over 1 MiB: too large for a config. Text goes in task.path")
+    try:
+        with path.open("rb") as file:  # as bytes, so that YAML itself reads a BOM or UTF-16
+            settings = OmegaConf.to_container(OmegaConf.load(file))
+    except (yaml.YAMLError, OmegaConfBaseException, OSError) as error:
+        raise UserError(f"{path} is not a YAML config: {' '.join(str(error).split())}") from None
+    if not isinstance(settings, dict):
+        raise UserError(f"{path} should hold keys such as model, task and train")
+    return cast(dict[str, Any], settings)
+
+
+def _override(settings: dict[str, Any], overrides: Sequence[str]) -> dict[str, Any]:
+    """`${...}` is never resolved: a config from someone else must not read the environment."""
+    if isinstance(overrides, str):
+        raise UserError(f"overrides should be a list of key=value, such as [{overrides!r}]")
+    doing = "the config"
+    try:
+        tree = OmegaConf.create(settings)
+        for key in {old for new in map(key_of, overrides) for old in _REPLACES.get(new, ())}:
+            OmegaConf.update(tree, key, None)
+        for doing in overrides:
+            tree.merge_with_dotlist([doing])
+    except (yaml.YAMLError, OmegaConfBaseException, ValueError, TypeError) as error:
+        raise UserError(f"cannot read {doing}: {str(error).splitlines()[0]}") from None
+    return cast(dict[str, Any], OmegaConf.to_container(tree))
+
+
+def keys_of(section: type[BaseModel], prefix: str = "") -> Iterator[str]:
+    for name, field in section.model_fields.items():
+        yield prefix + name
+        if isinstance(field.annotation, type) and issubclass(field.annotation, BaseModel):
+            yield from keys_of(field.annotation, f"{prefix}{name}.")
+
+
+def explain(error: ValidationError, keys: Sequence[str], prefix: str = "") -> str:
+    """One short line for each of pydantic's complaints."""
+    lines = []
+    for problem in error.errors():
+        key = prefix + ".".join(map(str, problem["loc"]))
+        if problem["type"] == "extra_forbidden":
+            lines.append(f"unknown key {key}; {_suggest_key(key, keys)}")
+        elif problem["type"] == "missing":
+            lines.append(f"{key} is missing")
+        elif problem["type"] == "value_error":
+            lines.append(f"{key or 'config'}: {problem['ctx']['error']}")
+        else:
+            lines.append(f"{key}: {problem['msg']}, not {repr(problem['input'])[:80]}")
+    return "\n".join(lines)
+
+
+def _suggest_key(key: str, keys: Sequence[str]) -> str:
+    """The same name in another section, or else the nearest name, preferring this section."""
+    section, _, name = key.rpartition(".")
+    elsewhere = [known for known in keys if known.rpartition(".")[2] == name]
+    if elsewhere:
+        return f"did you mean {' or '.join(elsewhere)}?"
+    siblings = {
+        known.rpartition(".")[2]: known for known in keys if known.rpartition(".")[0] == section
+    }
+    for candidates in (siblings, {known.rpartition(".")[2]: known for known in keys}):
+        if close := difflib.get_close_matches(name, candidates, n=1):
+            return f"did you mean {candidates[close[0]]}?"
+    return f"the keys there are {', '.join(siblings) or 'none'}"
+
+
+def differences(old: Any, new: Any, key: str = "") -> Iterator[tuple[str, Any, Any]]:
+    """(key, old value, new value) wherever two dumped configs differ."""
+    if isinstance(old, list) and isinstance(new, list) and len(old) == len(new):
+        old, new = dict(enumerate(old)), dict(enumerate(new))
+    if isinstance(old, dict) and isinstance(new, dict):
+        for name in old | new:
+            yield from differences(old.get(name), new.get(name), f"{key}.{name}".lstrip("."))
+    elif old != new:
+        yield key, old, new

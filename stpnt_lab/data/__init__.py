@@ -1,0 +1,1 @@
+"""From a corpus, wherever it lives, to memory-mapped tokens."""

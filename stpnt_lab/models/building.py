@@ -1,0 +1,50 @@
+"""From a config to a language model."""
+
+from stpnt import LanguageModel, Stack, check_layer
+from stpnt_lab.config import Config
+from stpnt_lab.config.reading import differences
+from stpnt_lab.messages import UserError
+from stpnt_lab.models.layers import build_layer, custom_references
+from stpnt_lab.run_folder import Run
+
+
+def build_model(config: Config, vocab_size: int) -> LanguageModel:
+    model, dropout = config.model, config.model.dropout
+    layers = [build_layer(config, depth) for depth in range(len(model.layers))]
+    return LanguageModel(
+        Stack(layers, model.width, model.mlp_ratio, dropout.residual),
+        vocab_size,
+        model.width,
+        tie_embeddings=model.tie_embeddings,
+        max_length=config.task.length if model.preset == "thesis" else None,
+        input_dropout=dropout.input,
+        word_dropout=dropout.word,
+        output_dropout=dropout.output,
+    )
+
+
+def check_custom_layers(config: Config) -> None:
+    """A layer that sees the future scores wonderfully, so none trains without passing the check."""
+    entries = config.model.layers
+    for entry, key in custom_references(config):
+        depth = entries.index(entry)
+        layer = build_layer(config, depth)
+        try:
+            check_layer(layer, config.model.width)
+        except Exception as error:
+            raise UserError(
+                f"model.layers.{depth} ({entry[key]}) breaks the layer contract: {error}"
+            ) from error
+
+
+def load_weights(model: LanguageModel, run: Run) -> None:
+    weights = run.weights()
+    shapes = [
+        {name: tuple(x.shape) for name, x in side.items()} for side in (weights, model.state_dict())
+    ]
+    for name, stored, wanted in differences(*shapes):
+        raise UserError(
+            f"the weights in {run.folder} do not fit this model: "
+            f"{name} is {stored or 'absent'} there, and {wanted or 'absent'} here"
+        )
+    model.load_state_dict(weights)

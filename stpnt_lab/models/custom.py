@@ -1,0 +1,86 @@
+"""A researcher's own layer or gate, named as `file.py:Class` or `package.module.Class`."""
+
+import hashlib
+import importlib
+import inspect
+import sys
+import types
+from pathlib import Path
+
+from torch import nn
+
+from stpnt_lab.messages import UserError, note
+
+
+def is_import_path(kind: str) -> bool:
+    return "." in kind or ":" in kind
+
+
+def _split(reference: str) -> tuple[str, str]:
+    home, _, name = reference.rpartition(":" if ":" in reference else ".")
+    return home, name
+
+
+def anchored(reference: str) -> str:
+    """The same reference, valid from any folder: a file here becomes its absolute path."""
+    home, name = _split(reference)
+    if home.isidentifier() and Path(f"{home}.py").is_file():
+        home += ".py"
+    return f"{Path(home).expanduser().resolve()}:{name}" if home.endswith(".py") else reference
+
+
+def copy_name(reference: str) -> str:
+    """What a run folder calls its copy of the file that defines this class."""
+    home, _ = _split(reference)
+    return f"{Path(home).stem if home.endswith('.py') else home}-{_short_hash(home.encode())}.py"
+
+
+def in_run(reference: str, copies: Path) -> str:
+    """The class as it was trained: for a file, the run's own copy. A package stays where it is."""
+    (home, name), copy = _split(reference), copies / copy_name(reference)
+    if home.endswith(".py"):
+        return f"{copy}:{name}"
+    if copy.is_file() and copy.read_bytes() != source_of(reference):
+        note(f"{reference} has changed since training. As trained, it is in {copy}")
+    return reference
+
+
+def source_of(reference: str) -> bytes:
+    """The file that defines the class; nothing for a class defined in a notebook."""
+    home, _ = _split(reference)
+    module = sys.modules[import_class(reference).__module__]
+    file = home if home.endswith(".py") else getattr(module, "__file__", None)
+    return Path(file).read_bytes() if file else b""
+
+
+def import_class(reference: str) -> type[nn.Module]:
+    home, name = _split(reference)
+    if str(Path.cwd()) not in sys.path:  # `python train.py` has it, and `stpnt train` should agree
+        sys.path.append(str(Path.cwd()))
+    try:
+        module = _run_file(Path(home)) if home.endswith(".py") else importlib.import_module(home)
+    except Exception as error:
+        raise UserError(f"cannot import {reference}: {type(error).__name__}: {error}") from error
+    found = getattr(module, name, None)
+    if not (inspect.isclass(found) and issubclass(found, nn.Module)):
+        raise UserError(f"{home} has no torch.nn.Module class named {name}")
+    return found
+
+
+def _run_file(path: Path) -> types.ModuleType:
+    """Named after its content, so that a file edited during a notebook's life is read afresh."""
+    source = path.read_bytes()
+    name = f"stpnt_custom_{_short_hash(source)}"
+    if name not in sys.modules:
+        module = sys.modules[name] = types.ModuleType(name)
+        module.__file__ = str(path)
+        try:
+            exec(compile(source, path, "exec"), module.__dict__)
+        except BaseException:
+            del sys.modules[name]
+            raise
+    return sys.modules[name]
+
+
+def _short_hash(content: bytes) -> str:
+    return hashlib.sha256(content).hexdigest()[:8]

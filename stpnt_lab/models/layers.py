@@ -1,0 +1,131 @@
+"""From an entry of `model.layers` to a layer. A class's options are its constructor's arguments."""
+
+import inspect
+from collections.abc import Iterator
+from typing import Any, get_type_hints
+
+from pydantic import ConfigDict, ValidationError, create_model
+from torch import nn
+
+from stpnt import layers
+from stpnt_lab.config import Config
+from stpnt_lab.config.reading import explain
+from stpnt_lab.config.schema import Length, ModelConfig, Width
+from stpnt_lab.messages import UserError, suggest
+from stpnt_lab.models import custom
+
+GATES: dict[str, type[nn.Module]] = {
+    "linear": layers.NoGate,
+    "stpnt-constant": layers.ConstantGate,
+    "stpnt-context": layers.ContextGate,
+    "stpnt-lstm": layers.LSTMGate,
+}
+LAYERS: dict[str, type[nn.Module]] = {
+    **dict.fromkeys([*GATES, "stpnt"], layers.PlasticAttention),
+    "softmax": layers.SoftmaxAttention,
+    "lstm": layers.LSTM,
+    "gru": layers.GRU,
+}
+
+# Handed to every class that names them, unless its entry says otherwise.
+SHARED = ("width", "heads", "decay", "plasticity", "norm", "conv", "rotary", "backend")
+LIMITS = {
+    "heads": Width,
+    "cell_size": Width,
+    "window": Length,
+    "conv": ModelConfig.model_fields["conv"].annotation,
+}
+
+
+def resolve_layers(config: Config) -> None:
+    """Check each entry and write out its defaults, so that a stored run does not depend on them."""
+    for depth, entry in enumerate(config.model.layers):
+        where = f"model.layers.{depth}"
+        if isinstance(entry.get("gate"), dict) and "kind" in entry["gate"]:
+            gate = entry.pop("gate")
+            entry.update({"gate": gate.pop("kind"), **gate})
+        if "gate" in entry:
+            entry.setdefault("kind", "stpnt")
+        for key in ("kind", "gate"):
+            if key in entry and custom.is_import_path(str(entry[key])):
+                entry[key] = custom.anchored(str(entry[key]))
+        entry.update(_checked_options(entry, _shared(config), where))
+
+
+def custom_references(config: Config) -> Iterator[tuple[dict[str, Any], str]]:
+    """(entry, key) for each `kind` or `gate` that names a researcher's own class."""
+    for entry in config.model.layers:
+        for key in ("kind", "gate"):
+            if custom.is_import_path(str(entry.get(key, ""))):
+                yield entry, key
+
+
+def build_layer(config: Config, depth: int) -> nn.Module:
+    entry, where = config.model.layers[depth], f"model.layers.{depth}"
+    layer, gate = _classes(entry, where)
+    options = _shared(config) | entry
+
+    def build(kind: type[nn.Module]) -> nn.Module:
+        return kind(**{name: options[name] for name in _parameters(kind) if name in options})
+
+    try:
+        if gate is not None:
+            options["gate"] = build(gate)
+        return build(layer)
+    except ValueError as error:
+        raise UserError(f"{where} ({entry['kind']}): {error}") from error
+
+
+def _shared(config: Config) -> dict[str, Any]:
+    return {key: getattr(config.model, key) for key in SHARED} | {"window": config.task.length}
+
+
+def _classes(entry: dict[str, Any], where: str) -> tuple[type[nn.Module], type[nn.Module] | None]:
+    def find(name: str, known: dict[str, type[nn.Module]], noun: str) -> type[nn.Module]:
+        if custom.is_import_path(name):
+            return custom.import_class(name)
+        if name not in known:
+            raise UserError(f"{where}: no {noun} is named {name}; {suggest(name, known)}")
+        return known[name]
+
+    if "kind" not in entry:
+        raise UserError(f"{where}.kind is missing")
+    kind = str(entry["kind"])
+    layer = find(kind, LAYERS, "layer")
+    if "gate" not in entry:
+        if kind == "stpnt":
+            raise UserError(f"{where}.gate is missing: stpnt is the layer for a gate of your own")
+        return layer, GATES.get(kind)
+    if "gate" not in _parameters(layer):
+        raise UserError(f"{where}: {kind} takes no gate")
+    return layer, find(str(entry["gate"]), GATES, "gate")
+
+
+def _parameters(kind: type[nn.Module]) -> dict[str, inspect.Parameter]:
+    named = (inspect.Parameter.POSITIONAL_OR_KEYWORD, inspect.Parameter.KEYWORD_ONLY)
+    return {n: p for n, p in inspect.signature(kind).parameters.items() if p.kind in named}
+
+
+def _checked_options(entry: dict[str, Any], shared: dict[str, Any], where: str) -> dict[str, Any]:
+    fields: dict[str, Any] = {}
+    for kind in filter(None, _classes(entry, where)):
+        hints = get_type_hints(kind.__init__)
+        if kind.__module__.startswith("stpnt."):
+            hints |= LIMITS
+        for name, parameter in _parameters(kind).items():
+            default = ... if parameter.default is parameter.empty else parameter.default
+            if name not in ("width", "gate"):
+                fields[name] = (hints.get(name, Any), shared.get(name, default))
+    strict = ConfigDict(extra="forbid", arbitrary_types_allowed=True)
+    schema = create_model("Options", __config__=strict, **fields)
+    given = {name: value for name, value in entry.items() if name not in ("kind", "gate")}
+    try:
+        options = schema.model_validate(given).model_dump()
+    except ValidationError as error:
+        keys = [f"{where}.{name}" for name in fields]
+        raise UserError(explain(error, keys, f"{where}.")) from None
+    return {
+        name: value
+        for name, value in options.items()
+        if name in given or (name not in shared and isinstance(value, int | float | str))
+    }

@@ -1,0 +1,34 @@
+"""The figures of a run."""
+
+from pathlib import Path
+
+from stpnt_lab.files import atomic
+from stpnt_lab.training.progress import Progress
+
+
+def draw_learning_curve(progress: Progress, path: Path) -> None:
+    from matplotlib.figure import Figure  # without pyplot, which would disturb a notebook's
+    from matplotlib.ticker import MaxNLocator
+
+    figure = Figure(figsize=(6, 3.6), layout="constrained")
+    axes = figure.subplots()
+    axes.set(xlabel="step", ylabel="loss (nats a token)")
+    axes.xaxis.set_major_locator(MaxNLocator(integer=True))
+    axes.spines[["top", "right"]].set_visible(False)
+    axes.grid(axis="y", alpha=0.25)
+    if progress.train_curve:
+        steps, losses = zip(*progress.train_curve, strict=True)
+        axes.plot(steps, losses, color="#0072b2", linewidth=1, label="training")
+        # The first few steps would take up most of the height.
+        shown = [*losses[len(losses) // 30 :], *(loss for _, loss in progress.valid_curve)]
+        margin = 0.08 * (max(shown) - min(shown)) or 0.1
+        axes.set_ylim(min(shown) - margin, max(shown) + margin)
+        axes.set_xlim(left=0)
+        if progress.valid_curve:
+            steps, losses = zip(*progress.valid_curve, strict=True)
+            axes.plot(steps, losses, "o-", color="#d55e00", markersize=4, label="validation")
+            best = progress.best_step, progress.best_scores["loss"]
+            axes.plot(*best, "o", color="black", fillstyle="none", markersize=10, label="kept")
+        axes.legend(frameon=False)
+    with atomic(path) as file:
+        figure.savefig(file, format="png", dpi=200)

@@ -1,0 +1,37 @@
+"""Which code and which libraries produced a number."""
+
+import hashlib
+import platform
+from importlib import metadata
+from pathlib import Path
+
+import stpnt
+import stpnt_lab
+import tasks
+from stpnt_lab.config import Config
+from stpnt_lab.models import custom
+from stpnt_lab.models.layers import custom_references
+
+LIBRARIES = ("stpnt", "torch", "numpy", "numba", "tokenizers")
+
+
+def library_versions() -> dict[str, str]:
+    """A library run from a folder, without being installed, has no version."""
+    found = {name: next(iter(metadata.distributions(name=name)), None) for name in LIBRARIES}
+    versions = {name: package.version for name, package in found.items() if package}
+    return {"python": platform.python_version(), **versions}
+
+
+def custom_sources(config: Config) -> dict[str, bytes]:
+    references = [entry[key] for entry, key in custom_references(config)]
+    return {custom.copy_name(reference): custom.source_of(reference) for reference in references}
+
+
+def code_fingerprint(config: Config) -> str:
+    """Of this project's source, and of the files that define the config's own classes."""
+    folders = [Path(package.__path__[0]) for package in (stpnt, tasks, stpnt_lab)]
+    own = [path.read_bytes() for folder in folders for path in sorted(folder.rglob("*.py"))]
+    digest = hashlib.sha256()
+    for source in [*own, *custom_sources(config).values()]:
+        digest.update(hashlib.sha256(source.replace(b"\r\n", b"\n")).digest())
+    return digest.hexdigest()

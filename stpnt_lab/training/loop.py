@@ -1,0 +1,158 @@
+"""A whole run, from the config to `results.json`."""
+
+import hashlib
+import os
+from collections.abc import Mapping, Sequence
+from contextlib import ExitStack
+from pathlib import Path
+from typing import Any
+
+import torch
+
+from stpnt.state import state_bytes
+from stpnt_lab import hardware, provenance
+from stpnt_lab.config import Config, ConfigSource, read_config
+from stpnt_lab.data.corpus import Corpus, load_corpus
+from stpnt_lab.experiment import build_task, protocol
+from stpnt_lab.messages import note
+from stpnt_lab.models.building import build_model, check_custom_layers, load_weights
+from stpnt_lab.models.layers import resolve_layers
+from stpnt_lab.plots import draw_learning_curve
+from stpnt_lab.run_folder import Run
+from stpnt_lab.training import processes
+from stpnt_lab.training.fit import Diverged, fit
+from stpnt_lab.training.monitor import watch
+from stpnt_lab.training.progress import Progress
+from stpnt_lab.training.resuming import check_resumable
+from stpnt_lab.training.trainer import Trainer
+from tasks.text import unknown_share
+
+
+def train(
+    config: ConfigSource,
+    overrides: Sequence[str] = (),
+    out: str | os.PathLike[str] | None = None,
+) -> Run:
+    """Train, or resume, the run in `out`; `train(...).results` is its `results.json`.
+
+    `config` is a shipped config's name, a YAML file or a mapping; `overrides` are `key=value`.
+    """
+    settings = read_config(config, overrides)
+    device = hardware.pick_device(settings.device)
+    resolve_layers(settings)
+    check_custom_layers(settings)
+    run = Run(out or _default_folder(config, settings))
+    hardware.keep_freed_memory()
+    with processes.join(device) as group, hardware.repeatable(device), ExitStack() as held:
+        _train(settings, run, device, group, held)
+    return run
+
+
+def _default_folder(source: ConfigSource, config: Config) -> Path:
+    """Named after the settings, so that the same command resumes and another starts afresh."""
+    name = "run" if isinstance(source, Mapping) else Path(source).stem
+    identity = config.model_dump_json(exclude={"device": True, "train": {"compile"}})
+    return Path("runs") / f"{name}-{hashlib.sha256(identity.encode()).hexdigest()[:8]}"
+
+
+def _train(
+    config: Config, run: Run, device: torch.device, group: processes.Processes, held: ExitStack
+) -> None:
+    parent = Run(config.train.init_from) if config.train.init_from else None
+    if parent and run.checkpoint_file.is_file():
+        corpus, parent = load_corpus(config.task, run.tokenizer()), None  # it may be gone by now
+    else:
+        corpus = load_corpus(config.task, parent.tokenizer() if parent else None)
+    task = build_task(config, corpus)
+
+    torch.manual_seed(config.seed)
+    model = build_model(config, corpus.tokenizer.vocab_size)
+    model.head_bias.data = task.log_frequencies()
+    if parent:
+        load_weights(model, parent)
+
+    if group.leads:
+        held.enter_context(run.locked())
+        _claim(run, config, corpus, group.size)
+    group.gather(None)  # the others wait for the folder
+    if run.results_file.is_file():
+        if run.results["status"] == "diverged":
+            raise Diverged(f"{run.folder}: {run.results['error']}")
+        note(f"{run.folder} has finished already.")
+        return
+
+    trainer, progress = Trainer(model, task, config, device, group), Progress()
+    if run.checkpoint_file.is_file():
+        checkpoint = run.checkpoint()
+        trainer.load_state_dict(checkpoint["trainer"])
+        progress = Progress(**checkpoint["progress"])
+        note(f"Resuming from step {progress.steps:,}.")
+    parameters = sum(parameter.numel() for parameter in model.parameters())
+    note(
+        f"Training {parameters:,} parameters in {trainer.precision} on "
+        f"{hardware.describe(device)}, into {run.folder}"
+    )
+
+    def finish(status: str, **outcome: Any) -> None:
+        if group.leads:
+            draw_learning_curve(progress, run.figures / "learning-curve.png")
+            facts = {"status": status, "parameters": parameters, **outcome}
+            run.write_results(facts | _record(run, config, corpus, trainer, progress))
+
+    monitor = held.enter_context(watch(run.events, progress.steps)) if group.leads else None
+    try:
+        fit(trainer, progress, run, monitor)
+    except Diverged as error:
+        finish("diverged", error=str(error))
+        raise
+    if group.leads:
+        run.write_weights(progress.best_weights)
+        model.load_state_dict(progress.best_weights)
+        with hardware.evaluating(model):
+            exact = trainer.precision == "float32"
+            valid = progress.best_scores if exact else task.evaluate(model, "valid")
+            finish("finished", valid=valid, test=task.evaluate(model, "test"))
+    group.gather(None)
+
+
+def _claim(run: Run, config: Config, corpus: Corpus, world_size: int) -> None:
+    """Describe a new run, or check that an old one may go on. `code` lists every version used."""
+    code = provenance.code_fingerprint(config)
+    manifest: dict[str, Any] = {
+        "data": corpus.fingerprint,
+        "code": [code],
+        "world_size": world_size,
+    }
+    if run.checkpoint_file.is_file() or run.results_file.is_file():
+        check_resumable(run, config, manifest)
+        if run.results_file.is_file():
+            return
+        earlier = run.manifest["code"]
+        manifest["code"] = earlier if earlier[-1] == code else [*earlier, code]
+    run.describe(manifest, config, corpus.tokenizer, provenance.custom_sources(config))
+
+
+def _record(
+    run: Run, config: Config, corpus: Corpus, trainer: Trainer, progress: Progress
+) -> dict[str, Any]:
+    *earlier_code, code = run.manifest["code"]
+    return {
+        "state_bytes": state_bytes(trainer.empty_state),
+        "vocab_size": corpus.tokenizer.vocab_size,
+        "train": {
+            "steps": progress.steps,
+            "seconds": progress.seconds,
+            "tokens": progress.tokens,
+            "tokens_per_second": progress.tokens / progress.seconds if progress.seconds else None,
+            "epochs": progress.steps / trainer.task.steps_per_epoch,
+            "best_step": progress.best_step,
+            "unknown_share": unknown_share(corpus.splits["train"], corpus.tokenizer),
+            "precision": trainer.precision,
+            "compiled": trainer.compiled,
+            "hardware": hardware.describe(trainer.device),
+            "world_size": trainer.group.size,
+        },
+        "protocol": protocol(config),
+        "fingerprints": {"data": corpus.fingerprint, "code": code, "earlier_code": earlier_code},
+        "versions": provenance.library_versions(),
+    }

@@ -1,0 +1,50 @@
+"""The optimisers and the learning rate's course."""
+
+import math
+
+import torch
+from torch import nn
+
+from stpnt_lab.config.schema import TrainConfig
+
+SMALLEST_MATRIX = 32  # thinner ones are gates and convolutions, which Muon would drive too hard
+
+
+def build_optimizers(model: nn.Module, config: TrainConfig) -> list[torch.optim.Optimizer]:
+    """Muon, if chosen, takes the matrices of the stack, and AdamW all the rest.
+
+    Weight decay spares the stack's small tensors: on a gate's bias it would pull λ towards 1/2.
+    """
+    matrices, tables, small = [], [], []
+    for name, parameter in model.named_parameters():
+        inside = name.startswith("stack.")
+        if parameter.ndim == 2 and not inside:
+            tables.append(parameter)
+        elif parameter.ndim == 2 and "weight" in name and min(parameter.shape) >= SMALLEST_MATRIX:
+            matrices.append(parameter)
+        else:
+            small.append(parameter)
+
+    use_muon = config.optimizer == "muon" and bool(matrices)
+    groups = [
+        {"params": tables if use_muon else tables + matrices, "weight_decay": config.weight_decay},
+        {"params": small, "weight_decay": 0.0},
+    ]
+    adamw = torch.optim.AdamW(groups, config.lr, config.betas, fused=True)
+    if not use_muon:
+        return [adamw]
+    # Scaled to AdamW's size of step, so that one learning rate serves both.
+    muon = torch.optim.Muon(
+        matrices, config.lr, config.weight_decay, adjust_lr_fn="match_rms_adamw"
+    )
+    return [adamw, muon]
+
+
+def learning_rate(config: TrainConfig, spent: float) -> float:
+    """The rate once the share `spent` of the budget is gone."""
+    if spent < config.warmup:
+        return config.lr * spent / config.warmup
+    if config.schedule == "constant" or config.warmup == 1:
+        return config.lr
+    left = max(0.0, (1 - spent) / (1 - config.warmup))
+    return config.lr * (left if config.schedule == "linear" else (1 - math.cos(math.pi * left)) / 2)

@@ -1,0 +1,34 @@
+"""How far a run has come, and how much of its budget that is."""
+
+import math
+from dataclasses import dataclass, field
+from typing import Any
+
+from torch import Tensor
+
+from stpnt_lab.config.schema import TrainConfig
+
+
+@dataclass
+class Progress:
+    steps: int = 0
+    seconds: float = 0.0
+    tokens: int = 0
+    validations: int = 0
+    train_curve: list[tuple[int, float]] = field(default_factory=list)
+    valid_curve: list[tuple[int, float]] = field(default_factory=list)
+    best_step: int = 0
+    best_scores: dict[str, Any] = field(default_factory=lambda: {"loss": math.inf})
+    best_weights: dict[str, Tensor] = field(default_factory=dict)
+
+
+class Budget:
+    """Of several limits, the first one reached ends the run."""
+
+    def __init__(self, config: TrainConfig, steps_per_epoch: int) -> None:
+        by_epochs = config.max_epochs and max(1, round(config.max_epochs * steps_per_epoch))
+        self.steps = min(config.max_steps or math.inf, by_epochs or math.inf)
+        self.seconds = config.max_seconds or math.inf
+
+    def spent(self, steps: float, seconds: float) -> float:
+        return min(1.0, max(steps / self.steps, seconds / self.seconds))

@@ -1,0 +1,35 @@
+"""Whether a run folder may go on under this config, data and code."""
+
+from typing import Any
+
+from stpnt_lab.config import Config
+from stpnt_lab.config.reading import differences
+from stpnt_lab.messages import UserError, note
+from stpnt_lab.run_folder import Run
+
+# The data's fingerprint decides for task.path: the same text may have moved.
+MAY_DIFFER = ("device", "train.compile", "task.path")
+
+
+def check_resumable(run: Run, config: Config, manifest: dict[str, Any]) -> None:
+    old = run.manifest
+    changed = differences(run.config().model_dump(mode="json"), config.model_dump(mode="json"))
+    problems = [
+        f"{key} was {was}, and is now {now}" for key, was, now in changed if key not in MAY_DIFFER
+    ]
+    if not problems and old["data"] != manifest["data"]:
+        source = f"task.path, {config.task.path}," if config.task.path else "the corpus"
+        problems.append(f"the data changed: {source} gives other tokens than before")
+    if old["world_size"] != manifest["world_size"]:
+        problems.append(
+            f"the world size was {old['world_size']}, and is now {manifest['world_size']}"
+        )
+    if problems:
+        raise UserError(
+            f"{run.folder} holds a different run:\n  "
+            + "\n  ".join(problems)
+            + "\nChoose another --out. To go on from these weights there, "
+            + f"add train.init_from={run.folder}"
+        )
+    if old["code"][-1] != manifest["code"][-1]:
+        note(f"The code has changed since {run.folder} was last trained.")

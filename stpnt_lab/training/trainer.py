@@ -1,0 +1,147 @@
+"""One optimiser step, and everything that must be saved to take the next one exactly."""
+
+from collections.abc import Iterator
+from contextlib import AbstractContextManager, contextmanager, nullcontext
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+from torch.nn.parallel import DistributedDataParallel
+
+from stpnt import State, Task
+from stpnt import state as states
+from stpnt_lab.config import Config
+from stpnt_lab.hardware import evaluating, pick_precision
+from stpnt_lab.messages import UserError, note
+from stpnt_lab.training.optimizers import build_optimizers
+from stpnt_lab.training.processes import Processes
+
+
+class _Objective(nn.Module):
+    """The task's loss as a module, which is what DDP and the compiler wrap."""
+
+    def __init__(self, model: nn.Module, task: Task) -> None:
+        super().__init__()
+        self.model, self.loss = model, task.loss
+
+    def forward(
+        self, inputs: Tensor, targets: Tensor, state: State
+    ) -> tuple[Tensor, Tensor, State]:
+        loss, state, trace = self.loss(self.model, inputs, targets, state)
+        objective = loss + trace["penalty"].mean() if "penalty" in trace else loss
+        return objective, loss.detach(), states.detach(state)
+
+
+class Trainer:
+    """`train.batch_size` is the whole batch. Processes, then accumulation, divide its rows."""
+
+    def __init__(
+        self, model: nn.Module, task: Task, config: Config, device: torch.device, group: Processes
+    ) -> None:
+        self.model, self.task, self.config = model.to(device).train(), task, config.train
+        self.device, self.group = device, group
+        self.precision = pick_precision(self.config.precision, device)
+        self.optimizers = build_optimizers(model, self.config)
+
+        passes = self.config.accumulation
+        rows, left_over = divmod(self.config.batch_size, group.size * passes)
+        if left_over:
+            raise UserError(
+                f"train.batch_size must be a multiple of {group.size} processes × "
+                f"train.accumulation {passes}"
+            )
+        starts = [(group.rank * passes + n) * rows for n in range(passes)]
+        self.row_groups = [slice(start, start + rows) for start in starts]
+
+        # Zeros stand for "no state", so that the compiler sees one kind of call.
+        inputs, targets = (x[:rows].to(device) for x in task.batch(0)[:2])
+        with evaluating(model), self.autocast():
+            self.empty_state = states.reset(task.loss(model, inputs, targets, None)[1])
+        self.carried = [self.empty_state] * passes
+
+        self.objective: nn.Module = _Objective(model, task)
+        self._warm_up()
+        if group.size > 1:
+            self.objective = DistributedDataParallel(self.objective, broadcast_buffers=False)
+        torch.manual_seed(config.seed + (group.rank + 1) * 1_000_003)  # each its own dropout
+
+    def autocast(self) -> AbstractContextManager[Any]:
+        return torch.autocast(self.device.type, torch.bfloat16, enabled=self.precision == "bf16")
+
+    def step(self, number: int, lr: float) -> Tensor:
+        """Returns this process's mean loss, on the device: reading it would stall a GPU."""
+        loss = self._gradients(number)
+        if self.config.clip is not None:
+            nn.utils.clip_grad_norm_(self.model.parameters(), self.config.clip, foreach=True)
+        for optimizer in self.optimizers:
+            for parameters in optimizer.param_groups:
+                parameters["lr"] = lr
+            optimizer.step()
+        return loss
+
+    def _gradients(self, number: int) -> Tensor:
+        self.model.zero_grad()
+        batch = self.task.batch(number)
+        losses = []
+        for n, rows in enumerate(self.row_groups):
+            inputs, targets = (
+                x[rows].contiguous().to(self.device, non_blocking=True) for x in batch[:2]
+            )
+            state = self.carried[n] if batch.continues else self.empty_state
+            with self._sharing_gradients(rows is self.row_groups[-1]):
+                with self.autocast():
+                    objective, loss, self.carried[n] = self.objective(inputs, targets, state)
+                (objective / len(self.row_groups)).backward()
+            losses.append(loss)
+        return torch.stack(losses).mean()
+
+    @contextmanager
+    def _sharing_gradients(self, now: bool) -> Iterator[None]:
+        wait = isinstance(self.objective, DistributedDataParallel) and not now
+        with self.objective.no_sync() if wait else nullcontext():  # type: ignore[operator]
+            yield
+
+    def _warm_up(self) -> None:
+        """One pass that changes no weight, so that compiling happens before the clock starts."""
+        self.compiled = False
+        if self.config.compile:
+            from torch._dynamo.exc import TorchDynamoException
+
+            note("Compiling the model. The result is cached for later runs.")
+            plain = self.objective
+            torch.compiler.reset()  # earlier runs in this process count against a recompile limit
+            self.objective = torch.compile(plain, dynamic=False)  # type: ignore[assignment]
+            try:
+                self._gradients(0)
+                self.compiled = True
+            except TorchDynamoException as error:
+                note(f"Training without torch.compile, which failed: {str(error).splitlines()[0]}")
+                self.objective = plain
+        if not self.compiled:
+            self._gradients(0)
+
+    def is_finite(self) -> bool:
+        return all(bool(parameter.isfinite().all()) for parameter in self.model.parameters())
+
+    def state_dict(self) -> dict[str, Any]:
+        """Every process must call this: each has its own random and carried state."""
+        own = {
+            "carried": [x.cpu() for x in states.tensors(self.carried)],
+            "random": torch.get_rng_state(),
+            "cuda_random": torch.cuda.get_rng_state() if self.device.type == "cuda" else None,
+        }
+        return {
+            "model": self.model.state_dict(),
+            "optimizers": [optimizer.state_dict() for optimizer in self.optimizers],
+            "processes": self.group.gather(own),
+        }
+
+    def load_state_dict(self, saved: dict[str, Any]) -> None:
+        self.model.load_state_dict(saved["model"])
+        for optimizer, its_state in zip(self.optimizers, saved["optimizers"], strict=True):
+            optimizer.load_state_dict(its_state)
+        own = saved["processes"][self.group.rank]
+        self.carried = states.refill(self.carried, own["carried"])
+        torch.set_rng_state(own["random"])
+        if self.device.type == "cuda" and own["cuda_random"] is not None:
+            torch.cuda.set_rng_state(own["cuda_random"])
