@@ -7,7 +7,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from stpnt.layers.recurrent import run_lstm
+from stpnt.layers.recurrent import LSTMCore
 from stpnt.ops.attention import at_least_float32
 from stpnt.protocols import State
 
@@ -97,10 +97,10 @@ class LSTMGate(ContextGate):
         cell_size: int = 16,
     ) -> None:
         super().__init__(width, heads, decay, plasticity)
-        self.lstm = nn.LSTM(width, cell_size, batch_first=True)
+        self.lstm = LSTMCore(width, cell_size)
         self.project = self._projection(cell_size)
 
     def forward(self, x: Tensor, state: State) -> tuple[Tensor, Tensor, State]:
-        summary, state = run_lstm(self.lstm, x, state)
+        summary, state = self.lstm(x, state)
         log_decay, gain, _ = super().forward(summary, None)
         return log_decay, gain, state

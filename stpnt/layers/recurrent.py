@@ -1,5 +1,7 @@
 """The classic recurrent baselines, under the layer contract."""
 
+import warnings
+
 import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
@@ -9,26 +11,51 @@ from stpnt.protocols import State, Trace
 MAX_FUSED_CELL = 64  # above this size torch's batched matrix products win
 
 
-def run_lstm(lstm: nn.LSTM, x: Tensor, state: State) -> tuple[Tensor, State]:
-    """A one-layer `nn.LSTM` with the batch-first state (h, c)."""
-    zeros = x.new_zeros(len(x), lstm.hidden_size, dtype=lstm.weight_hh_l0.dtype)
-    h, c = (zeros, zeros) if state is None else state
-    if x.is_cpu and lstm.hidden_size <= MAX_FUSED_CELL:
-        from stpnt.ops.lstm import lstm_scan  # Numba loads only when it is used
+class LSTMCore(nn.Module):
+    """`nn.LSTM`'s equations and weight layout, with one bias and the batch-first state (h, c).
 
-        drive = F.linear(x, lstm.weight_ih_l0, lstm.bias_ih_l0 + lstm.bias_hh_l0)
-        return lstm_scan(drive, lstm.weight_hh_l0, h, c)
-    y, (h, c) = lstm(x, (h[None].contiguous(), c[None].contiguous()))
-    return y, (h[0].to(zeros.dtype), c[0].to(zeros.dtype))
+    It holds its own weights, since the compiler breaks its graph at any mention of an `nn.LSTM`.
+    """
+
+    def __init__(self, features: int, size: int) -> None:
+        super().__init__()
+
+        def uniform(*shape: int) -> nn.Parameter:
+            return nn.Parameter(torch.empty(shape).uniform_(-1, 1) * size**-0.5)
+
+        self.size = size
+        self.weight_ih, self.weight_hh = uniform(4 * size, features), uniform(4 * size, size)
+        self.bias = uniform(4 * size)
+
+    def forward(self, x: Tensor, state: State) -> tuple[Tensor, State]:
+        h, c = [self.bias.new_zeros(len(x), self.size)] * 2 if state is None else state
+        if x.is_cpu and self.size <= MAX_FUSED_CELL:
+            from stpnt.ops.lstm import lstm_scan  # Numba loads only when it is used
+
+            return lstm_scan(F.linear(x, self.weight_ih) + self.bias, self.weight_hh, h, c)
+        if torch.compiler.is_compiling():  # it would unroll every step
+            return torch.compiler.disable(self._with_torch)(x, h, c)
+        return self._with_torch(x, h, c)
+
+    def _with_torch(self, x: Tensor, h: Tensor, c: Tensor) -> tuple[Tensor, State]:
+        weights = [self.weight_ih, self.weight_hh, self.bias, torch.zeros_like(self.bias)]
+        first = h[None].contiguous(), c[None].contiguous()
+        with warnings.catch_warnings():  # cuDNN packs the weights on each call, and says so
+            warnings.filterwarnings("ignore", "RNN module weights are not part")
+            y, h, c = torch.lstm(
+                x, first, weights, has_biases=True, num_layers=1, dropout=0.0,
+                train=torch.is_grad_enabled(), bidirectional=False, batch_first=True,
+            )  # fmt: skip
+        return y, (h[0].to(self.bias.dtype), c[0].to(self.bias.dtype))
 
 
 class LSTM(nn.Module):
     def __init__(self, width: int) -> None:
         super().__init__()
-        self.lstm = nn.LSTM(width, width, batch_first=True)
+        self.core = LSTMCore(width, width)
 
     def forward(self, x: Tensor, state: State = None) -> tuple[Tensor, State, Trace]:
-        y, state = run_lstm(self.lstm, x, state)
+        y, state = self.core(x, state)
         return y, state, {}
 
 

@@ -42,26 +42,33 @@ def mean_loss(hidden: Tensor, weight: Tensor, bias: Tensor, targets: Tensor) -> 
 @torch.library.custom_op("stpnt::head_loss", mutates_args=())
 def _loss_and_gradients(
     hidden: Tensor, weight: Tensor, bias: Tensor, targets: Tensor
-) -> tuple[Tensor, Tensor, Tensor, Tensor]:
+) -> tuple[Tensor, Tensor, Tensor]:
     """The summed loss and its gradients. Products run in the dtype of `hidden`, sums in `weight`'s."""
-    loss, dhidden, dweight, dbias = _zeros(hidden, weight, bias, targets)
-    weight, bias = weight.to(hidden.dtype), bias.to(hidden.dtype)
-    size = _tokens_per_block(weight)
-    blocks = zip(hidden.split(size), targets[:, None].split(size), dhidden.split(size), strict=True)
+    (N, D), size = hidden.shape, _tokens_per_block(weight)
+    # The bias rides along as the weight of an input that is always 1, which saves two passes over
+    # the logits. Seven more columns of zeros keep the rows aligned for tensor cores.
+    inputs, table = F.pad(hidden, (0, 8)), hidden.new_zeros(len(weight), D + 8)
+    inputs[:, D], table[:, :D], table[:, D] = 1, weight, bias
+
+    loss, dhidden = weight.new_zeros(()), hidden.new_empty(N, D)
+    dtable, room = torch.zeros_like(table, dtype=weight.dtype), hidden.new_empty(size, len(weight))
+    blocks = zip(inputs.split(size), targets.split(size), dhidden.split(size), strict=True)
     for block, wanted, dblock in blocks:
-        chances = F.linear(block, weight, bias).softmax(-1)
-        right = chances.gather(1, wanted)
+        logits = torch.mm(block, table.T, out=room[: len(block)])
+        chances = torch.softmax(logits, -1, out=logits)
+        places = torch.arange(len(block), device=block.device), wanted
+        right = chances[places]
         loss -= right.to(loss.dtype).clamp(min=torch.finfo(loss.dtype).tiny).log().sum()
-        dlogits = chances.scatter_(1, wanted, right - 1)
-        torch.mm(dlogits, weight, out=dblock)
-        dweight += dlogits.T @ block
-        dbias += dlogits.sum(0)
-    return loss, dhidden, dweight, dbias
+        dlogits = chances.index_put_(places, right - 1)
+        torch.mm(dlogits, table[:, :D], out=dblock)
+        dtable += dlogits.T @ block
+    return loss, dhidden, dtable
 
 
 @_loss_and_gradients.register_fake
-def _zeros(hidden: Tensor, weight: Tensor, bias: Tensor, targets: Tensor) -> tuple[Tensor, ...]:
-    return weight.new_zeros(()), *(x.new_zeros(x.shape) for x in (hidden, weight, bias))
+def _(hidden: Tensor, weight: Tensor, bias: Tensor, targets: Tensor) -> tuple[Tensor, ...]:
+    dtable = weight.new_empty(len(weight), hidden.shape[1] + 8)
+    return weight.new_empty(()), hidden.new_empty(hidden.shape), dtable
 
 
 def _save(ctx: Any, inputs: tuple[Tensor, ...], output: tuple[Tensor, ...]) -> None:
@@ -70,7 +77,10 @@ def _save(ctx: Any, inputs: tuple[Tensor, ...], output: tuple[Tensor, ...]) -> N
     ctx.set_materialize_grads(False)
 
 
-_loss_and_gradients.register_autograd(
-    lambda ctx, dloss, *_: (*(dloss * gradient for gradient in ctx.saved_tensors), None),
-    setup_context=_save,
-)
+def _backward(ctx: Any, dloss: Tensor, *_: Tensor) -> tuple[Tensor | None, ...]:
+    dhidden, dtable = ctx.saved_tensors
+    D = dhidden.shape[1]
+    return dloss * dhidden, dloss * dtable[:, :D], dloss * dtable[:, D], None
+
+
+_loss_and_gradients.register_autograd(_backward, setup_context=_save)

@@ -6,11 +6,14 @@ import torch
 from torch import nn
 
 from stpnt_lab.config.schema import TrainConfig
+from stpnt_lab.training.muon import Muon
 
 SMALLEST_MATRIX = 32  # thinner ones are gates and convolutions, which Muon would drive too hard
 
 
-def build_optimizers(model: nn.Module, config: TrainConfig) -> list[torch.optim.Optimizer]:
+def build_optimizers(
+    model: nn.Module, config: TrainConfig, dtype: torch.dtype
+) -> list[torch.optim.Optimizer]:
     """Muon, if chosen, takes the matrices of the stack, and AdamW all the rest.
 
     Weight decay spares the stack's small tensors: on a gate's bias it would pull λ towards 1/2.
@@ -31,13 +34,7 @@ def build_optimizers(model: nn.Module, config: TrainConfig) -> list[torch.optim.
         {"params": small, "weight_decay": 0.0},
     ]
     adamw = torch.optim.AdamW(groups, config.lr, config.betas, fused=True)
-    if not use_muon:
-        return [adamw]
-    # Scaled to AdamW's size of step, so that one learning rate serves both.
-    muon = torch.optim.Muon(
-        matrices, config.lr, config.weight_decay, adjust_lr_fn="match_rms_adamw"
-    )
-    return [adamw, muon]
+    return [adamw, Muon(matrices, config.lr, config.weight_decay, dtype)] if use_muon else [adamw]
 
 
 def learning_rate(config: TrainConfig, spent: float) -> float:

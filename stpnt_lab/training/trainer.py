@@ -41,7 +41,8 @@ class Trainer:
         self.model, self.task, self.config = model.to(device).train(), task, config.train
         self.device, self.group = device, group
         self.precision = pick_precision(self.config.precision, device)
-        self.optimizers = build_optimizers(model, self.config)
+        dtype = torch.bfloat16 if self.precision == "bf16" else torch.float32
+        self.optimizers = build_optimizers(model, self.config, dtype)
 
         passes = self.config.accumulation
         rows, left_over = divmod(self.config.batch_size, group.size * passes)
