@@ -29,7 +29,7 @@ def check_layer(layer: nn.Module, width: int, length: int = 70, tolerance: float
         layer = copy.deepcopy(layer).cpu().float().eval()
         with torch.no_grad():
             for parameter in layer.parameters():
-                parameter += 0.1 * width**-0.5 * torch.randn_like(parameter)
+                parameter.add_(torch.randn_like(parameter), alpha=0.1 * width**-0.5)
             x = torch.randn(3, length, width)
             _check_shapes(layer, x)
             _check_values(layer, x, tolerance)

@@ -14,7 +14,7 @@ class LanguageModel(nn.Module):
     """`logits, state, trace = model(tokens, state)`, with tokens [B,T] and logits [B,T,vocab_size].
 
     With `max_length` it learns absolute positions, and refuses to read past that many tokens.
-    `word_dropout` removes every occurrence of a word from a batch's input (Gal and Ghahramani 2016).
+    `word_dropout` removes a word from all of a batch's input (Gal and Ghahramani 2016).
     """
 
     def __init__(

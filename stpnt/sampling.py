@@ -17,7 +17,7 @@ def sample(
     top_k: int | None = None,
     seed: int = 0,
 ) -> Iterator[int]:
-    """Yield tokens without end. Temperature 0 takes the likeliest. Put the model in eval mode first.
+    """Yield tokens without end. Temperature 0 takes the likeliest. Call `model.eval()` first.
 
     A model with absolute positions restarts from its last half window whenever the window is full.
     """

@@ -5,6 +5,7 @@ import os
 import platform
 from collections.abc import Iterator
 from contextlib import contextmanager
+from typing import Any
 
 import torch
 
@@ -19,7 +20,7 @@ def pick_device(name: str) -> torch.device:
         return torch.device("cpu")
     if kind != "cuda" or not (name == kind or number.isdecimal()):
         raise UserError(f"device should be auto, cpu, cuda or cuda:N, not {name!r}")
-    index = int(number or os.environ.get("LOCAL_RANK", 0))
+    index = int(number or os.environ.get("LOCAL_RANK", "0"))
     if index >= torch.cuda.device_count():
         raise UserError(
             f"device: cuda:{index} is wanted; torch sees {torch.cuda.device_count()} GPUs"
@@ -47,7 +48,7 @@ def pick_precision(name: str, device: torch.device) -> str:
 
 
 def keep_freed_memory() -> None:
-    """glibc gives large blocks back to the system at once, and each step then faults them in anew."""
+    """By default glibc frees large blocks at once, and each step faults them in anew."""
     if platform.libc_ver()[0] == "glibc":
         trim_threshold, mmap_max = -1, -4
         libc = ctypes.CDLL(None)
@@ -58,21 +59,21 @@ def keep_freed_memory() -> None:
 @contextmanager
 def repeatable(device: torch.device) -> Iterator[None]:
     """On a CPU, rule out the compiler's atomic adds, whose order differs from run to run."""
-    settings = torch.utils.deterministic
+    settings: Any = torch.utils.deterministic
     was_on, was_filling = (
         torch.are_deterministic_algorithms_enabled(),
         settings.fill_uninitialized_memory,
-    )  # type: ignore[attr-defined]
+    )
     if device.type != "cpu" or was_on:
         yield
         return
     torch.use_deterministic_algorithms(True, warn_only=True)
-    settings.fill_uninitialized_memory = False  # type: ignore[attr-defined]
+    settings.fill_uninitialized_memory = False
     try:
         yield
     finally:
         torch.use_deterministic_algorithms(False)
-        settings.fill_uninitialized_memory = was_filling  # type: ignore[attr-defined]
+        settings.fill_uninitialized_memory = was_filling
 
 
 @contextmanager

@@ -70,7 +70,7 @@ class TextTask:
 
 @functools.lru_cache(maxsize=1)
 def _window_starts(size: int, reading: Reading, seed: int, epoch: int) -> Tokens:
-    """[batch_size, steps]: windows that tile the text, read as a ring, from a new offset each epoch."""
+    """[batch_size, steps]: windows that tile the text, as a ring, from a new offset an epoch."""
     random = np.random.default_rng([seed, epoch])
     windows = size // (reading.length * reading.batch_size) * reading.batch_size
     order = np.arange(windows) if reading.carry_state else random.permutation(windows)

@@ -26,7 +26,7 @@ class Tokenizer:
         self.start: int = self.encode("\n")[0]
 
     def vocabulary(self) -> str:
-        """Every token in order, as JSON. Unlike `saved`, the same in every version of the library."""
+        """Every token in order, as JSON. Unlike `saved`, the same in any library version."""
         return json.dumps([self._inner.id_to_token(n) for n in range(self.vocab_size)])
 
     def encode(self, text: str) -> list[int]:
@@ -85,7 +85,8 @@ def _fit_words(pieces: Iterable[str], vocab_size: int | None) -> tokenizers.Toke
     )
     trainer = trainers.WordLevelTrainer(vocab_size=vocab_size or 2**31, show_progress=False)
     inner.train_from_iterator(pieces, trainer)
-    by_frequency = sorted(inner.get_vocab(), key=inner.token_to_id)
+    ranks = inner.get_vocab()
+    by_frequency = sorted(ranks, key=ranks.__getitem__)
     # As ordinary words: the library would cut special tokens out of the middle of other words.
     words = list(_numbered([UNKNOWN, END_OF_LINE, *by_frequency]))[:vocab_size]
     inner.model = models.WordLevel(_numbered(words), unk_token=UNKNOWN)

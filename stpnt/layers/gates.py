@@ -1,4 +1,4 @@
-"""The gates: how much of the past stays (λ, as `log_decay`) and how strongly a token is written (γ)."""
+"""The gates: how much of the past stays (λ) and how strongly a token is written (γ)."""
 
 import math
 from typing import Literal

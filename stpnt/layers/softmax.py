@@ -54,7 +54,7 @@ class SoftmaxAttention(nn.Module):
         keys = torch.cat([state["keys"].to(k.dtype), k], 2)  # [B,H,kept+T,K]
         values = torch.cat([state["values"].to(v.dtype), v], 2)
 
-        if fresh and T <= self.window:  # needs no mask, so flash attention can run
+        if fresh and self.window >= T:  # needs no mask, so flash attention can run
             y = self._attend(q, k, v, None)
         else:
             y = self._attend_in_blocks(q, keys, values, state["count"])
@@ -65,7 +65,7 @@ class SoftmaxAttention(nn.Module):
         return self.out(y.transpose(1, 2).flatten(2)), state, {}
 
     def _attend_in_blocks(self, q: Tensor, keys: Tensor, values: Tensor, count: Tensor) -> Tensor:
-        """One window of queries at a time, so that time and memory grow linearly with the length."""
+        """One window of queries at a time, so that time and memory grow linearly."""
         T, kept = q.shape[2], self.window - 1
         blocks = []
         for start in range(0, T, self.window):

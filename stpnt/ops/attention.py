@@ -25,7 +25,7 @@ def plastic_attention(
     state: Tensor | None = None,
     backend: Backend = "auto",
 ) -> tuple[Tensor, Tensor]:
-    """S_t = exp(log_decay_t) · S_{t-1} + k_t v_tᵀ and out_t = q_tᵀ S_t, with no scale or normaliser.
+    """S_t = exp(log_decay_t) S_{t-1} + k_t v_tᵀ and out_t = q_tᵀ S_t, with no normaliser or scale.
 
     q, k: [B,T,H,K]. v: [B,T,H,V]. log_decay: [B,T,H,1] or [B,T,H,K]. state: [B,H,K,V], or None for
     zeros. Returns `out` [B,T,H,V] in the dtype of `v`, and the final state. The arithmetic and the

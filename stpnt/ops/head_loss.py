@@ -19,7 +19,7 @@ def _tokens_per_block(weight: Tensor) -> int:
 
 
 def token_losses(hidden: Tensor, weight: Tensor, bias: Tensor, targets: Tensor) -> Tensor:
-    """The loss of each token [N], in nats, from hidden [N,D], weight [V,D], bias [V], targets [N]."""
+    """Each token's loss [N], from hidden [N,D], weight [V,D], bias [V], targets [N]."""
     size = _tokens_per_block(weight)
     return torch.cat(
         [
@@ -43,7 +43,7 @@ def mean_loss(hidden: Tensor, weight: Tensor, bias: Tensor, targets: Tensor) -> 
 def _loss_and_gradients(
     hidden: Tensor, weight: Tensor, bias: Tensor, targets: Tensor
 ) -> tuple[Tensor, Tensor, Tensor]:
-    """The summed loss and its gradients. Products run in the dtype of `hidden`, sums in `weight`'s."""
+    """The summed loss and its gradients. Products are in `hidden`'s dtype, sums in `weight`'s."""
     (N, D), size = hidden.shape, _tokens_per_block(weight)
     # The bias rides along as the weight of an input that is always 1, which saves two passes over
     # the logits. Seven more columns of zeros keep the rows aligned for tensor cores.

@@ -1,6 +1,7 @@
 """An LSTM's scan as one fused CPU loop, for the small cell that modulates an STPNt.
 
-    i, f, g, o = drive_t + W h_{t-1}       c_t = σ(f) c_{t-1} + σ(i) tanh(g)       h_t = σ(o) tanh(c_t)
+    i, f, g, o = drive_t + W h_{t-1}
+    c_t = σ(f) c_{t-1} + σ(i) tanh(g)        h_t = σ(o) tanh(c_t)
 
 `drive` [B,T,4C] is the input's share, bias included; `weight` [4C,C] is laid out as in `nn.LSTM`.
 """
@@ -107,7 +108,7 @@ def _scan_backward(
     gradients = blank(gates, cells[:, 0], cells[:, 0])
     inputs = weight, cells, gates, dhidden, dcells
     launch(_lstm_backward_kernel, (weight.shape[1],), *inputs, *gradients)
-    return gradients  # type: ignore[no-any-return]
+    return gradients
 
 
 def _save(ctx: Any, inputs: tuple[Tensor, ...], output: tuple[Tensor, ...]) -> None:

@@ -8,6 +8,7 @@ from pydantic import BaseModel, ConfigDict, Field, field_validator, model_valida
 
 Width = Annotated[int, Field(ge=1, le=2**14, strict=True)]
 Length = Annotated[int, Field(ge=1, le=2**20, strict=True)]
+Taps = Annotated[int, Field(ge=0, le=64, strict=True)]
 Count = Annotated[int, Field(ge=1, strict=True)]
 Rate = Annotated[float, Field(ge=0, lt=1, strict=True)]
 Share = Annotated[float, Field(ge=0, le=1, strict=True)]
@@ -58,7 +59,7 @@ class ModelConfig(Section):
     decay: Literal["head", "channel"] = "head"
     plasticity: Literal["bounded", "free"] = "bounded"
     norm: Literal["normaliser", "rms"] | None = None
-    conv: Annotated[int, Field(ge=0, le=64, strict=True)] | None = None
+    conv: Taps | None = None
     rotary: bool | None = None
     backend: Literal["auto", "reference", "chunked", "cpu"] = "auto"
 

@@ -13,7 +13,9 @@ from stpnt_lab.messages import UserError, note, suggest
 Files: TypeAlias = dict[str, list[Path]]
 """By split. `train` is always there; a split that is not is cut from its end."""
 
-SPLIT_NAMES = {"train": "train", "valid": "valid", "validation": "valid", "val": "valid", "dev": "valid", "test": "test"}  # fmt: skip
+SPLIT_NAMES = {"train": "train", "test": "test"} | dict.fromkeys(
+    ["valid", "validation", "val", "dev"], "valid"
+)
 TEXT_SUFFIXES = (".txt", ".text", ".md", ".rst", ".tokens", ".raw")
 WAR_AND_PEACE_URL = "https://cs.stanford.edu/people/karpathy/char-rnn/warpeace_input.txt"
 NETWORK_PATIENCE = 4  # seconds

@@ -39,10 +39,10 @@ def check_custom_layers(config: Config) -> None:
 
 def load_weights(model: LanguageModel, run: Run) -> None:
     weights = run.weights()
-    shapes = [
+    there, here = [
         {name: tuple(x.shape) for name, x in side.items()} for side in (weights, model.state_dict())
     ]
-    for name, stored, wanted in differences(*shapes):
+    for name, stored, wanted in differences(there, here):
         raise UserError(
             f"the weights in {run.folder} do not fit this model: "
             f"{name} is {stored or 'absent'} there, and {wanted or 'absent'} here"

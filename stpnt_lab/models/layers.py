@@ -10,7 +10,7 @@ from torch import nn
 from stpnt import layers
 from stpnt_lab.config import Config
 from stpnt_lab.config.reading import explain
-from stpnt_lab.config.schema import Length, ModelConfig, Width
+from stpnt_lab.config.schema import Length, Taps, Width
 from stpnt_lab.messages import UserError, suggest
 from stpnt_lab.models import custom
 
@@ -33,7 +33,7 @@ LIMITS = {
     "heads": Width,
     "cell_size": Width,
     "window": Length,
-    "conv": ModelConfig.model_fields["conv"].annotation,
+    "conv": Taps,
 }
 
 

@@ -122,7 +122,7 @@ def _save(trainer: Trainer, progress: Progress, run: Run) -> None:
 
 @contextmanager
 def _deferred_signals() -> Iterator[list[int]]:
-    """Note Ctrl-C and SIGTERM for the loop to act on between steps. A second Ctrl-C acts at once."""
+    """Hold Ctrl-C and SIGTERM until the step has ended. A second Ctrl-C acts at once."""
     received: list[int] = []
 
     def defer(number: int, _: object) -> None:

@@ -1,7 +1,7 @@
 """Muon (Jordan et al. 2024), with the same update as `torch.optim.Muon`, but batched.
 
-Torch's version takes one matrix at a time, and always in bf16. For small models that is a quarter of
-a step, and on a processor without bf16 it is several times the rest of the step.
+Torch's version takes one matrix at a time, and always in bf16. For a small model that is a quarter
+of a step, and on a processor without bf16 it is several times the rest of the step.
 """
 
 from collections import defaultdict
@@ -22,8 +22,8 @@ def orthogonalise(x: Tensor) -> Tensor:
     x = x / x.norm(dim=(1, 2), keepdim=True).clamp(min=1e-7)
     for _ in range(ITERATIONS):
         gram = x @ x.mT
-        polynomial = (gram @ gram).mul_(c).add_(gram, alpha=b)
-        x = (polynomial @ x).add_(x, alpha=a)
+        polynomial = torch.baddbmm(gram, gram, gram, beta=b, alpha=c)
+        x = torch.baddbmm(x, polynomial, x, beta=a)
     return x
 
 

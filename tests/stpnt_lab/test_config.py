@@ -1,0 +1,136 @@
+import re
+from pathlib import Path
+
+import pytest
+
+from stpnt_lab import UserError
+from stpnt_lab.config import Config, read_config
+from stpnt_lab.config.reading import SHIPPED, keys_of
+from stpnt_lab.models.building import build_model
+from stpnt_lab.models.layers import resolve_layers
+
+
+def build(name, *overrides, vocab_size=10):
+    config = read_config(name, overrides)
+    resolve_layers(config)
+    return build_model(config, vocab_size)
+
+
+@pytest.mark.parametrize(
+    ("name", "vocab_size", "millions"),
+    [("quickstart", 104, 0.25), ("war-and-peace", 81, 0.8), ("wikitext-2", 33_278, 8)],
+)
+def test_shipped_configs_have_their_stated_size(name, vocab_size, millions):
+    size = sum(p.numel() for p in build(name, vocab_size=vocab_size).parameters())
+    assert size == pytest.approx(millions * 1e6, rel=0.06)
+
+
+@pytest.mark.parametrize(
+    ("override", "message"),
+    [
+        ("train.max_step=5", "unknown key train.max_step; did you mean train.max_steps?"),
+        ("modle.width=5", "did you mean model?"),
+        ("lr=0.1", "did you mean train.lr?"),
+        ("model.dropout.inptu=0.1", "did you mean model.dropout.input?"),
+        ("train.lr=-1", "train.lr: Input should be greater than 0, not -1"),
+        ("train.lr=.nan", "train.lr"),
+        ("train.max_steps=true", "train.max_steps: Input should be a valid integer"),
+        ("train.max_steps=null", "set a budget"),
+        ("train.accumulation=5", "multiple of train.accumulation"),
+        ("model.width=1000000", "model.width: Input should be less than or equal to 16384"),
+        ("model.heads=7", "not a multiple of the number of heads, 7"),
+        ("model.layers=linear", "should be a list"),
+        ("model.layers=[]", "model.layers"),
+        ("model.layers=[linear,", "cannot read model.layers=[linear,"),
+        ("model.layers=[stpnt-lsmt]", "did you mean stpnt-lstm?"),
+        (
+            "model.layers=[{kind: stpnt-lstm, cellsize: 8}]",
+            "did you mean model.layers.0.cell_size?",
+        ),
+        ("model.layers=[{kind: stpnt-lstm, cell_size: 0}]", "model.layers.0.cell_size"),
+        ("model.layers=[{kind: linear, conv: -1}]", "model.layers.0.conv"),
+        ("model.layers=[{kind: linear, norm: layer}]", "model.layers.0.norm"),
+        ("model.layers=[{kind: gru, gate: linear}]", "gru takes no gate"),
+        ("model.layers=[nowhere.py:Layer]", "cannot import"),
+        ("task.encoding=klingon", "unknown encoding"),
+        ("task.vocab_size=100", "not for char"),
+        ("train.lr", "should be key=value"),
+    ],
+)
+def test_a_slip_is_named(override, message):
+    with pytest.raises(UserError, match=re.escape(message)):
+        build("quickstart", override)
+
+
+def test_a_misspelt_config_name_gets_a_suggestion():
+    with pytest.raises(UserError, match="did you mean wikitext-2"):
+        read_config("wikitext2")
+
+
+def test_an_override_replaces_the_budget_and_the_source():
+    config = read_config("war-and-peace", ["train.max_seconds=1e2", "task.path=2024"])
+    assert (config.train.max_epochs, config.train.max_seconds) == (None, 100)
+    assert (config.task.corpus, config.task.path) == (None, str(Path("2024").resolve()))
+
+
+def test_a_preset_replaces_the_options_of_a_resolved_config():
+    resolved = read_config("quickstart").model_dump()
+    config = read_config(resolved, ["model.conv=2", "model.preset=thesis"])
+    assert (config.model.norm, config.model.conv) == ("normaliser", 2)
+    assert config.train.carry_state is False
+
+
+@pytest.mark.parametrize(
+    "key", ["train.carry_state=true", "eval.carry_state=true", "eval.length=129"]
+)
+def test_the_thesis_preset_refuses_carried_state_and_longer_windows(key):
+    with pytest.raises(UserError, match="absolute positions"):
+        read_config("quickstart", ["model.preset=thesis", key])
+
+
+@pytest.mark.parametrize("preset", ["modern", "thesis"])
+def test_linear_gets_everything_but_the_gate(preset):
+    def without_gate(kind):
+        model = build("quickstart", f"model.preset={preset}", f"model.layers=[{kind}]")
+        shapes = {name: p.shape for name, p in model.named_parameters() if ".gate." not in name}
+        return shapes, model.stack.blocks[0].layer.norm
+
+    assert without_gate("linear") == without_gate("stpnt-lstm")
+
+
+def test_an_entry_overrides_the_shared_options():
+    layers = "model.layers=[{kind: stpnt-lstm, cell_size: 5, conv: 0, heads: 2}, softmax]"
+    first, second = (block.layer for block in build("quickstart", layers).stack.blocks)
+    assert (first.gate.lstm.size, first.conv, first.heads, first.gate.gain_bias.numel()) == (
+        5,
+        None,
+        2,
+        2,
+    )
+    assert (second.window, second.heads, len(second.conv.weight)) == (128, 3, 4)
+
+
+@pytest.mark.parametrize("encoding", ["utf-8-sig", "utf-16"])
+def test_a_config_saved_on_windows(encoding):
+    Path("saved.yaml").write_text(
+        (SHIPPED / "quickstart.yaml").read_text(), encoding, newline="\r\n"
+    )
+    assert read_config("saved.yaml") == read_config("quickstart")
+
+
+@pytest.mark.parametrize("text", ["seed: 1\nseed: 2", "model: [", "- a", "just words", "\0"])
+def test_a_broken_file_is_refused(text):
+    Path("bad.yaml").write_text(text)
+    with pytest.raises(UserError):
+        read_config("bad.yaml")
+
+
+def test_a_config_cannot_read_the_environment():
+    assert read_config("quickstart", ["task.column=${oc.env:HOME}"]).task.column == "${oc.env:HOME}"
+
+
+def test_the_docs_list_every_key():
+    page = (Path(__file__).parents[2] / "docs" / "configuration.md").read_text("utf-8")
+    keys = list(keys_of(Config))
+    leaves = [key for key in keys if not any(other.startswith(f"{key}.") for other in keys)]
+    assert [key for key in leaves if f"`{key}`" not in page] == []

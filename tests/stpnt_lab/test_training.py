@@ -1,0 +1,200 @@
+import json
+import math
+import os
+import shutil
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+import torch
+from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
+
+import stpnt_lab
+from stpnt_lab import Run, UserError
+from stpnt_lab.config.schema import TrainConfig
+from stpnt_lab.training.muon import Muon
+from stpnt_lab.training.optimizers import learning_rate
+from tasks.text import TextTask
+
+NO_DROPOUT = [f"model.dropout.{kind}=0" for kind in ("input", "word", "residual", "output")]
+ENTROPY = math.log(4) / 12
+WITHOUT_MEMORY = 2 * ENTROPY  # the second word is then as much of a surprise as the first
+
+
+def gradients(run):
+    """After one step, AdamW's first moment is a fixed multiple of the gradient."""
+    moments = run.checkpoint()["trainer"]["optimizers"][0]["state"].values()
+    return torch.cat([moment["exp_avg"].flatten() for moment in moments])
+
+
+def test_it_learns_to_remember_and_does_not_beat_the_entropy(trained_run):
+    assert 0.95 * ENTROPY < trained_run.results["test"]["loss"] < 0.75 * WITHOUT_MEMORY
+
+
+def test_a_run_folder_is_complete(trained_run):
+    results = trained_run.results
+    assert results["format_version"] == 1
+    assert results["parameters"] == sum(x.numel() for x in trained_run.weights().values())
+    assert results["state_bytes"] == 4 * (4 * 8 * 8 + 3 * 32 + 2 * 16)
+    assert (results["train"]["steps"], results["train"]["tokens"]) == (200, 200 * 8 * 24)
+    assert results["valid"]["tokens"] == results["test"]["tokens"] == 1200
+    assert results["versions"]["torch"] == torch.__version__
+    assert (trained_run.figures / "learning-curve.png").read_bytes().startswith(b"\x89PNG")
+    events = EventAccumulator(str(trained_run.events)).Reload()
+    assert [event.step for event in events.Scalars("valid/loss")] == [100, 200]
+    assert len(events.Scalars("train/loss")) == 20
+
+
+@pytest.mark.parametrize("preset", ["modern", "thesis"])
+def test_every_layer_trains_in_one_stack_in_bf16(preset, device, train):
+    layers = "model.layers=[softmax,stpnt-lstm,gru,linear,lstm,stpnt-constant,stpnt-context]"
+    # 25 is no multiple of a line, so absolute positions cannot learn the text's phase by heart.
+    options = f"model.preset={preset}", "task.length=25", "train.max_steps=20"
+    run = train(layers, *options, f"device={device}", "train.precision=bf16")
+    assert run.results["valid"]["loss"] < 2  # letter frequencies alone give 2.7
+    again = stpnt_lab.evaluate(run, [f"device={device}", "eval.batch_size=3"])
+    assert again["valid"] == pytest.approx(run.results["valid"], rel=1e-4)
+
+
+def test_the_best_checkpoint_is_chosen_on_validation(train):
+    Path("set").mkdir()
+    for name, text in [("train", "ab" * 500), ("valid", "aabb" * 50), ("test", "ab" * 50)]:
+        Path(f"set/{name}.txt").write_text(text)
+    run = train("task.path=set", "train.max_steps=40", "train.validations=8")
+    step, loss = min(run.checkpoint()["progress"]["valid_curve"], key=lambda point: point[1])
+    assert run.results["train"]["best_step"] == step < 40
+    assert stpnt_lab.evaluate(run)["valid"]["loss"] == pytest.approx(loss)
+
+
+def test_budgets(train):
+    assert train("train.max_epochs=0.5", out="a").results["train"]["steps"] == 9600 // (8 * 24) // 2
+    assert (
+        train("train.max_steps=1", "train.max_seconds=99", out="b").results["train"]["steps"] == 1
+    )
+    timed = train("train.max_seconds=0.2", out="c")
+    assert timed.results["train"]["seconds"] == timed.checkpoint()["progress"]["seconds"] >= 0.2
+
+
+@pytest.mark.parametrize("carry", [False, True])
+def test_state_is_carried_only_when_asked(carry, train, monkeypatch):
+    memories, loss = [], TextTask.loss
+
+    def spy(self, model, inputs, targets, state):
+        memories.append(state is not None and bool(state["stack"][0]["memory"].any()))
+        return loss(self, model, inputs, targets, state)
+
+    monkeypatch.setattr(TextTask, "loss", spy)
+    train(f"train.carry_state={carry}", "train.max_steps=52")
+    assert memories[-52:] == [False, *[carry] * 49, False, carry]  # an epoch is 50 steps
+
+
+def test_accumulation_gives_the_same_run(train):
+    whole, parts = (
+        train(*NO_DROPOUT, "train.optimizer=adamw", f"train.accumulation={n}", out=str(n))
+        for n in (1, 4)
+    )
+    torch.testing.assert_close(parts.weights(), whole.weights(), atol=1e-3, rtol=0)
+
+
+def test_clipping_bounds_the_gradient(train):
+    run = train("train.max_steps=1", "train.optimizer=adamw", "train.clip=0.001")
+    assert gradients(run).norm().item() == pytest.approx(0.001 * (1 - 0.9), rel=1e-3)
+
+
+@pytest.mark.parametrize("steps", [1, 12])
+def test_two_processes_give_the_gradients_and_scores_of_one(steps, config, train):
+    overrides = [
+        *NO_DROPOUT,
+        "train.optimizer=adamw",
+        "train.clip=null",
+        f"train.max_steps={steps}",
+    ]
+    overrides.append("train.accumulation=2")
+    launcher = [sys.executable, "-m", "torch.distributed.run", "--nproc-per-node=2"]
+    launcher += ["--rdzv-backend=c10d", "--rdzv-endpoint=127.0.0.1:0", "--local-addr=127.0.0.1"]
+    command = [*launcher, "-m", "stpnt_lab", "train", config, *overrides, "--out", "two"]
+    subprocess.run(command, check=True, timeout=300)
+    one, two = train(*overrides), Run("two")
+    assert two.results["train"]["world_size"] == 2
+    assert (gradients(two) - gradients(one)).norm() < (1e-5 if steps == 1 else 1e-3) * gradients(
+        one
+    ).norm()
+    for split in ("valid", "test"):
+        assert two.results[split] == pytest.approx(one.results[split], rel=1e-4)
+    with pytest.raises(UserError, match="world size was 2, and is now 1"):
+        train(*overrides, out="two")
+
+
+@pytest.mark.skipif(not shutil.which("c++"), reason="needs a C++ compiler")
+def test_compiling_gives_the_same_run(device, train):
+    plain, compiled = (
+        train(*NO_DROPOUT, f"device={device}", f"train.compile={flag}", out=str(flag)).results
+        for flag in (False, True)
+    )
+    assert compiled["valid"]["loss"] == pytest.approx(plain["valid"]["loss"], rel=5e-3)
+    assert compiled["train"]["compiled"]
+
+
+def test_a_machine_without_a_compiler_still_trains(config, tmp_path):
+    bare = {"CXX": "no-such-compiler", "TORCHINDUCTOR_CACHE_DIR": str(tmp_path / "inductor")}
+    command = [
+        sys.executable,
+        "-m",
+        "stpnt_lab",
+        "train",
+        config,
+        "train.compile=true",
+        "--out",
+        "run",
+    ]
+    done = subprocess.run(
+        command, env=os.environ | bare, capture_output=True, text=True, check=True
+    )
+    assert "Training without torch.compile" in done.stderr
+    assert json.loads(Path("run/results.json").read_text())["train"]["compiled"] is False
+
+
+def test_a_new_run_can_start_from_old_weights(trained_run, train):
+    start = f"train.init_from={trained_run.folder}"
+    run = train(start, "train.lr=1e-9")
+    assert run.results["valid"] == pytest.approx(trained_run.results["valid"], rel=1e-4)
+    with pytest.raises(UserError, match="do not fit this model"):
+        train(start, "model.width=16", out="narrow")
+
+
+def test_a_corpus_shorter_than_a_batch_is_refused_and_leaves_no_folder(train):
+    with pytest.raises(UserError, match="too short: it has 9,600 training tokens"):
+        train("task.length=5000")
+    assert not Path("run").exists()
+
+
+@pytest.mark.parametrize(
+    ("schedule", "rates"),
+    [
+        ("linear", [0.5, 1, 0.75, 0]),
+        ("cosine", [0.5, 1, 0.853553, 0]),
+        ("constant", [0.5, 1, 1, 1]),
+    ],
+)
+def test_the_rate_follows_the_budget(schedule, rates):
+    config = TrainConfig(max_steps=1, lr=1.0, warmup=0.2, schedule=schedule)
+    assert [learning_rate(config, x) for x in (0.1, 0.2, 0.4, 1)] == pytest.approx(rates, abs=1e-6)
+
+
+@pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16])
+def test_muon_matches_torchs(dtype):
+    start = [0.1 * torch.randn(shape) for shape in [(32, 96), (96, 32), (48, 48)]]
+    ours, theirs = ([x.clone().requires_grad_() for x in start] for _ in range(2))
+    optimizers = (
+        Muon(ours, 0.01, 2.0, dtype),
+        torch.optim.Muon(theirs, 0.01, 2.0, adjust_lr_fn="match_rms_adamw"),
+    )
+    for _ in range(4):
+        for a, b in zip(ours, theirs, strict=True):
+            a.grad = torch.randn_like(a)
+            b.grad = a.grad.clone()
+        for optimizer in optimizers:
+            optimizer.step()
+    for a, b, first in zip(ours, theirs, start, strict=True):
+        assert (a - b).norm() < 0.03 * (b - first).norm()

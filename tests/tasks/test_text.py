@@ -1,0 +1,72 @@
+import math
+
+import numpy as np
+import pytest
+import torch
+import torch.nn.functional as F
+from hypothesis import given
+from hypothesis import strategies as st
+
+from stpnt import LanguageModel, Stack, layers
+from tasks.text import Reading, TextTask, score
+from tasks.tokenizer import fit_tokenizer
+
+TOKENIZER = fit_tokenizer("char", ["abcdef"])
+TOKENS = np.random.default_rng(0).integers(TOKENIZER.vocab_size, size=101).astype(np.uint16)
+
+
+@pytest.fixture(scope="module")
+def model():
+    torch.manual_seed(0)
+    model = LanguageModel(Stack([layers.GRU(8)], 8), TOKENIZER.vocab_size, 8).eval()
+    torch.nn.init.normal_(model.embedding)
+    return model
+
+
+@given(length=st.integers(1, 120), batch_size=st.integers(1, 7), carry=st.booleans())
+def test_every_token_is_scored_once_whatever_the_batch(model, length, batch_size, carry):
+    stream = torch.tensor([TOKENIZER.start, *TOKENS.tolist()])
+    window = 101 if carry else length
+    total = sum(
+        F.cross_entropy(model(inputs[None])[0][0], targets, reduction="sum").item()
+        for inputs, targets in zip(stream[:-1].split(window), stream[1:].split(window), strict=True)
+    )
+    scores = score(model, TOKENS, TOKENIZER, Reading(length, batch_size, carry))
+    assert scores["tokens"] == 101
+    assert scores["loss"] == pytest.approx(total / 101, rel=1e-5)
+
+
+def test_a_uniform_model_has_the_vocabulary_as_its_perplexity():
+    model = LanguageModel(Stack([layers.GRU(8)], 8), 8, 8).eval()
+    torch.nn.init.zeros_(model.embedding)
+    tokens = np.array(TOKENIZER.encode("ab?d"))
+    wanted = {"loss": math.log(8), "perplexity": 8, "bits_per_token": 3, "tokens": 4}
+    scores = score(model, tokens, TOKENIZER, Reading(3, 2, False))
+    assert scores == pytest.approx(wanted | {"unknown_share": 0.25})
+
+
+def counting_task(carry, seed=0):
+    reading = Reading(length=5, batch_size=4, carry_state=carry)
+    return TextTask({"train": np.arange(103)}, TOKENIZER, reading, reading, seed)
+
+
+@pytest.mark.parametrize("carry", [False, True])
+def test_an_epoch_reads_no_token_twice_and_targets_are_the_next_tokens(carry):
+    task = counting_task(carry)
+    assert task.steps_per_epoch == 5
+    batches = [task.batch(step) for step in range(5, 10)]
+    assert len({int(token) for batch in batches for token in batch.inputs.flatten()}) == 100
+    assert all(torch.equal(batch.targets, (batch.inputs + 1) % 103) for batch in batches)
+    assert [batch.continues for batch in batches] == [False, *[carry] * 4]
+
+
+def test_carried_rows_go_on_where_they_stopped():
+    task = counting_task(carry=True)
+    assert torch.equal(task.batch(2).inputs[:, 0], task.batch(1).targets[:, -1])
+
+
+def test_a_batch_depends_on_the_seed_and_step_alone():
+    first = counting_task(False).batch(7).inputs
+    assert not torch.equal(counting_task(False, seed=1).batch(7).inputs, first)
+    assert not torch.equal(counting_task(False).batch(2).inputs, first)
+    assert torch.equal(counting_task(False).batch(7).inputs, first)
