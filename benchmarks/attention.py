@@ -34,7 +34,8 @@ def ours(*inputs: Tensor, **options: str) -> Tensor:
 
 
 def both_passes(operator: Operator, *inputs: Tensor) -> Callable[[], object]:
-    inputs = tuple(x.contiguous().detach().requires_grad_() for x in inputs)
+    """On its own copy of the inputs, so that no rival warms the cache for the next."""
+    inputs = tuple(x.contiguous().clone().requires_grad_() for x in inputs)
     upstream = torch.randn_like(inputs[2])
     return lambda: torch.autograd.grad(operator(*inputs), inputs, upstream)
 
@@ -79,7 +80,7 @@ def inside_a_step(shape: tuple[int, ...], device: torch.device) -> dict[str, obj
     operators = {"ours": plastic_attention} | {n: adapted(p) for n, p in peers(device).items()}
     steps = {name: partial(step, operator) for name, operator in operators.items()}
     row: dict[str, object] = {"B,T,H,K": shape}
-    row |= {f"step, {name}": ms for name, ms in race(steps, rounds=5).items()}
+    row |= {f"step, {name}": ms for name, ms in race(steps, rounds=3).items()}
     if device.type == "cpu":
         spent = {name: _operator_time(run) for name, run in steps.items()}
         row |= {f"operator, {name}": ms for name, ms in spent.items()}
@@ -87,7 +88,7 @@ def inside_a_step(shape: tuple[int, ...], device: torch.device) -> dict[str, obj
     return row
 
 
-def _operator_time(step: Callable[[], None], repeats: int = 5) -> float:
+def _operator_time(step: Callable[[], None], repeats: int = 3) -> float:
     """The median call, forward plus backward, as torch's profiler sees it within whole steps."""
     with torch.profiler.profile() as profiler:
         for _ in range(repeats):

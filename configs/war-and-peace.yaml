@@ -4,4 +4,4 @@ model:
   heads: 4
   layers: [stpnt-lstm, stpnt-lstm, stpnt-lstm, stpnt-lstm]
 task: {corpus: war-and-peace, tokenizer: char, length: 128}
-train: {max_epochs: 4, batch_size: 32, lr: 0.005, compile: true}
+train: {max_epochs: 4, batch_size: 16, lr: 0.005, compile: true}

@@ -4,7 +4,7 @@ from typing import Any
 
 from stpnt_lab.config import Config
 from stpnt_lab.data.corpus import Corpus
-from stpnt_lab.messages import UserError
+from stpnt_lab.messages import UserError, note
 from tasks.text import Reading, TextTask
 
 
@@ -32,8 +32,17 @@ def protocol(config: Config) -> dict[str, Any]:
     }
 
 
+def point_out_unfair_carrying(config: Config, carried: bool) -> None:
+    if carried and any(e["kind"] == "linear" and "gate" not in e for e in config.model.layers):
+        note(
+            "A linear layer never forgets, so carried state drowns it in old text. To compare it "
+            "with other models, give them all train.carry_state=false."
+        )
+
+
 def build_task(config: Config, corpus: Corpus) -> TextTask:
     readings = training_reading(config), evaluation_reading(config)
+    point_out_unfair_carrying(config, any(reading.carry_state for reading in readings))
     task = TextTask(corpus.splits, corpus.tokenizer, *readings, config.seed)
     if task.steps_per_epoch == 0:
         raise UserError(

@@ -13,10 +13,12 @@ from numba import prange
 from torch import Tensor
 
 from stpnt.ops.jit import Array, Kernel, blank, inlined, launch, share, workers
-from stpnt.ops.simd import full_like, load, store, total
+from stpnt.ops.simd import full_like, load, prefetch, store, total
 
 # The running form of dlog λ gathers rounding error, so the exact form restarts it this often.
 ANCHOR_EVERY = 64
+# One head's rows lie too far apart for the processor to fetch them ahead by itself.
+AHEAD = 4
 
 
 @inlined
@@ -35,6 +37,14 @@ def _step(
         past, other = other, past + read[(*at, i)] * faded
         store(memory, (i,), faded + key[(*at, i)] * value)
     return past + other
+
+
+@inlined
+def _prefetch(like_k: Any, like_v: Any, at: Any, K: int, V: int) -> None:
+    for array in like_k:
+        prefetch(array, at, K)
+    for array in like_v:
+        prefetch(array, at, V)
 
 
 @inlined
@@ -58,6 +68,7 @@ def _forward_kernel(K: int, V: int, per_channel: int) -> Kernel:
                     store(S, (i,), load(state, (b, h, i), V))
                 for t in range(T):
                     at = (b, t, h)
+                    _prefetch((q, k), (v, out), (b, t + AHEAD, h), K, V)
                     v_t = load(v, at, V)
                     if per_channel:
                         past = _step(S, K, q, k, at, v_t, v_t, decay[b, t, h])
@@ -88,6 +99,7 @@ def _backward_kernel(K: int, V: int, per_channel: int) -> Kernel:
                     if (T - 1 - t) % ANCHOR_EVERY == 0:
                         for j in range(V):
                             store(anchors, (t // ANCHOR_EVERY, j), load(St, (j,), K))
+                    _prefetch((k, dq), (v, dout), (b, t + AHEAD, h), K, V)
                     k_t = load(k, at, K)
                     fade = load(decay, at, K) if per_channel else full_like(k_t, decay[b, t, h, 0])
                     store(dq, at, _step(St, V, dout, v, at, k_t, fade, None))
@@ -99,6 +111,7 @@ def _backward_kernel(K: int, V: int, per_channel: int) -> Kernel:
                 running = full_like(later, 0)
                 for t in range(T - 1, -1, -1):
                     at = (b, t, h)
+                    _prefetch((q, k, dq, dk), (v, dout, dv), (b, t - AHEAD, h), K, V)
                     q_t, k_t = load(q, at, K), load(k, at, K)
                     v_t, do_t = load(v, at, V), load(dout, at, V)
                     fade = load(decay, at, K) if per_channel else full_like(k_t, decay[b, t, h, 0])

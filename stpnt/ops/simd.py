@@ -89,6 +89,22 @@ def store(_: Any, array: Any, index: Any, row: Any) -> Any:
     return types.void(array, index, row), emit
 
 
+@intrinsic(prefer_literal=True)
+def prefetch(_: Any, array: Any, index: Any, width: Any) -> Any:
+    """Ask for a row that will be needed soon. An index past the end does no harm."""
+    row = Row(array.dtype, width.literal_value)
+
+    def emit(context: Any, builder: Any, signature: Any, args: Any) -> None:
+        pointer, int32 = cgutils.voidptr_t, cgutils.int32_t
+        kind = ir.FunctionType(ir.VoidType(), [pointer, int32, int32, int32])
+        fetch = cgutils.get_or_insert_function(builder.module, kind, "llvm.prefetch.p0")
+        for address in _addresses(context, builder, signature, args, row):
+            read, keep, data = int32(0), int32(3), int32(1)
+            builder.call(fetch, [builder.bitcast(address, pointer), read, keep, data])
+
+    return types.void(array, index, width), emit
+
+
 @intrinsic
 def total(_: Any, row: Any) -> Any:
     """The sum of a row."""
