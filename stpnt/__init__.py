@@ -1,7 +1,7 @@
 """Sequence models that learn to forget."""
 
 from stpnt.contract import ContractError, check_layer
-from stpnt.language_model import LanguageModel
+from stpnt.language_model import LanguageModel, OneHotModel
 from stpnt.protocols import Batch, Gate, Layer, State, Task, Trace
 from stpnt.stack import Stack
 
@@ -11,6 +11,7 @@ __all__ = [
     "Gate",
     "LanguageModel",
     "Layer",
+    "OneHotModel",
     "Stack",
     "State",
     "Task",

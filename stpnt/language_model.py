@@ -5,7 +5,7 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 
 from stpnt.ops import head_loss
-from stpnt.protocols import Layer, State, Trace
+from stpnt.protocols import State, Trace
 
 EMBEDDING_STD = 0.02
 
@@ -19,7 +19,7 @@ class LanguageModel(nn.Module):
 
     def __init__(
         self,
-        stack: Layer,
+        stack: nn.Module,
         vocab_size: int,
         width: int,
         tie_embeddings: bool = True,
@@ -95,3 +95,19 @@ class LanguageModel(nn.Module):
             )
         places = torch.arange(T, device=tokens.device).expand(B, T)
         return places if start is None else places + start[:, None]
+
+
+class OneHotModel(LanguageModel):
+    """No embedding and no head: the stack reads one-hot tokens, and its output is the logits."""
+
+    def __init__(self, stack: nn.Module, vocab_size: int) -> None:
+        nn.Module.__init__(self)
+        self.stack, self.max_length, self.untied_head = stack, None, None
+        self.register_buffer("embedding", torch.eye(vocab_size), persistent=False)
+        self.register_buffer("head_bias", torch.zeros(vocab_size), persistent=False)
+
+    def features(self, tokens: Tensor, state: State = None) -> tuple[Tensor, State, Trace]:
+        return self.stack(F.embedding(tokens, self.embedding), state)
+
+    def logits(self, hidden: Tensor) -> Tensor:
+        return hidden

@@ -1,6 +1,7 @@
 """A stack of layers, each in a residual block with an MLP. A stack is itself a layer."""
 
 from collections.abc import Sequence
+from typing import Any
 
 import torch.nn.functional as F
 from torch import Tensor, nn
@@ -44,14 +45,22 @@ class Block(nn.Module):
 class Stack(nn.Module):
     """The state is a list with one entry a layer. The trace names layer 0's λ `0.decay`, and so on,
     and holds one `penalty` [B,T]: the sum over the layers that have one.
+
+    A `bare` stack is the layers alone: no norm, MLP or residual connection.
     """
 
     def __init__(
-        self, layers: Sequence[Layer], width: int, mlp_ratio: float = 4, dropout: float = 0
+        self,
+        layers: Sequence[Layer],
+        width: int,
+        mlp_ratio: float = 4,
+        dropout: float = 0,
+        bare: bool = False,
     ) -> None:
         super().__init__()
-        self.blocks = nn.ModuleList(Block(layer, width, mlp_ratio, dropout) for layer in layers)
-        self.norm = nn.RMSNorm(width, NORM_EPSILON)
+        blocks: list[Any] = [x if bare else Block(x, width, mlp_ratio, dropout) for x in layers]
+        self.blocks = nn.ModuleList(blocks)
+        self.norm = nn.Identity() if bare else nn.RMSNorm(width, NORM_EPSILON)
 
     def forward(self, x: Tensor, state: State = None) -> tuple[Tensor, State, Trace]:
         states = []

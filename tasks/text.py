@@ -18,6 +18,7 @@ from tasks.tokenizer import Tokenizer
 Tokens: TypeAlias = NDArray[np.integer[Any]]
 
 COUNTING_BLOCK = 2**20
+TRACING_BLOCK = 4096
 
 
 @dataclass(frozen=True)
@@ -113,6 +114,18 @@ def read(
             losses.flatten()[: len(block)],
             {name: value.flatten(0, 1)[: len(block)] for name, value in trace.items()},
         )
+
+
+def trace_stream(
+    model: LanguageModel, stream: Tokens, reset_every: int | None
+) -> tuple[Tensor, Trace]:
+    """On the CPU: the loss of each token but the first, and the trace of reading each token."""
+    length = reset_every or 1
+    reading = Reading(length, max(1, TRACING_BLOCK // length), carry_state=reset_every is None)
+    blocks = read(model, np.roll(stream, -1), int(stream[0]), reading)
+    losses, traces = zip(*blocks, strict=True)
+    trace = {name: torch.cat([part[name].cpu() for part in traces]) for name in traces[0]}
+    return torch.cat(losses)[:-1].cpu(), trace
 
 
 def score(model: LanguageModel, tokens: Tokens, tokenizer: Tokenizer, reading: Reading) -> Scores:

@@ -23,7 +23,12 @@ class Tokenizer:
         self.vocab_size: int = self._inner.get_vocab_size()
         self.unknown: int | None = self._inner.token_to_id(UNKNOWN)
         # A text is read as if a line had just ended, so that its first token is scored too.
-        self.start: int = self.encode("\n")[0]
+        # A toy task has no line ends, and so nothing before its symbols.
+        self.lead = self.encode("\n")
+
+    @property
+    def start(self) -> int:
+        return self.lead[0]
 
     def vocabulary(self) -> str:
         """Every token in order, as JSON. Unlike `saved`, the same in any library version."""
@@ -37,6 +42,11 @@ class Tokenizer:
         """The tokens of consecutive pieces of a text, encoded on all cores."""
         encodings = self._inner.encode_batch_fast(pieces)
         return np.concatenate([np.array(encoding.ids, np.int32) for encoding in encodings])
+
+    def spell(self, ids: Sequence[int]) -> list[str]:
+        """The text of each token by itself."""
+        texts = {token: self.decode([token]) for token in set(ids)}
+        return [texts[token] for token in ids]
 
     def decode(self, ids: Sequence[int]) -> str:
         text: str = self._inner.decode(ids)
@@ -53,6 +63,14 @@ def fit_tokenizer(
         inner = _fit_words(pieces, vocab_size)
     else:
         inner = _fit_bpe(pieces, vocab_size or DEFAULT_BPE_SIZE)
+    return Tokenizer(inner.to_str())
+
+
+def symbol_tokenizer(symbols: Sequence[str]) -> Tokenizer:
+    """For a toy task. White space is ignored, and may be left out between one-letter symbols."""
+    inner = tokenizers.Tokenizer(models.WordLevel(_numbered(symbols), unk_token=UNKNOWN))
+    pattern = r"\S" if max(map(len, symbols)) == 1 else r"\S+"
+    inner.pre_tokenizer = pre_tokenizers.Split(tokenizers.Regex(pattern), "removed", invert=True)
     return Tokenizer(inner.to_str())
 
 

@@ -2,14 +2,18 @@
 
 from stpnt.layers.gates import ConstantGate, ContextGate, LSTMGate, NoGate
 from stpnt.layers.plastic import PlasticAttention
-from stpnt.layers.recurrent import GRU, LSTM
+from stpnt.layers.recurrent import GRU, LSTM, RNN
 from stpnt.layers.softmax import SoftmaxAttention
+from stpnt.layers.stpn import STPNRNN, FastWeights
 
 __all__ = [
     "GRU",
     "LSTM",
+    "RNN",
+    "STPNRNN",
     "ConstantGate",
     "ContextGate",
+    "FastWeights",
     "LSTMGate",
     "NoGate",
     "PlasticAttention",

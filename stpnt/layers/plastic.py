@@ -26,7 +26,8 @@ class PlasticAttention(nn.Module):
         S_t = λ_t S_{t-1} + γ_t φ(k_t) v_tᵀ        z_t = λ_t z_{t-1} + γ_t φ(k_t)
         y_t = φ(q_t)ᵀ S_t / (φ(q_t)ᵀ z_t + ε)      or, with norm="rms", rms_norm(φ(q_t)ᵀ S_t)
 
-    The trace holds `decay` λ [B,T,H] (or [B,T,H,K] by channel) and `gain` γ [B,T,H].
+    The trace holds `decay` λ [B,T,H] (or [B,T,H,K] by channel), `gain` γ [B,T,H], and
+    `write` [B,T,H]: γ |φ(k)|₁, the weight that the token is really given.
     """
 
     def __init__(
@@ -70,6 +71,7 @@ class PlasticAttention(nn.Module):
             y = F.rms_norm(y, (self.head_size,), eps=EPSILON)
 
         trace = {"decay": log_decay.exp().squeeze(-1), "gain": gain.squeeze(-1)}
+        trace["write"] = k.detach().sum(-1)
         return self.out(y.flatten(2)), state, trace
 
     def _by_head(self, x: Tensor, log_decay: Tensor, gain: Tensor) -> tuple[Tensor, Tensor]:

@@ -11,6 +11,15 @@ from stpnt.protocols import State, Trace
 MAX_FUSED_CELL = 64  # above this size torch's batched matrix products win
 
 
+def uniform(bound: float, *shape: int) -> nn.Parameter:
+    return nn.Parameter(torch.empty(shape).uniform_(-1, 1) * bound)
+
+
+def readout(hidden: int | None, width: int) -> nn.Module:
+    """A recurrent layer given its own `hidden` size projects back to the model's width."""
+    return nn.Identity() if hidden is None else nn.Linear(hidden, width)
+
+
 class LSTMCore(nn.Module):
     """`nn.LSTM`'s equations and weight layout, with one bias and the batch-first state (h, c).
 
@@ -19,13 +28,10 @@ class LSTMCore(nn.Module):
 
     def __init__(self, features: int, size: int) -> None:
         super().__init__()
-
-        def uniform(*shape: int) -> nn.Parameter:
-            return nn.Parameter(torch.empty(shape).uniform_(-1, 1) * size**-0.5)
-
         self.size = size
-        self.weight_ih, self.weight_hh = uniform(4 * size, features), uniform(4 * size, size)
-        self.bias = uniform(4 * size)
+        self.weight_ih = uniform(size**-0.5, 4 * size, features)
+        self.weight_hh = uniform(size**-0.5, 4 * size, size)
+        self.bias = uniform(size**-0.5, 4 * size)
 
     def forward(self, x: Tensor, state: State) -> tuple[Tensor, State]:
         h, c = [self.bias.new_zeros(len(x), self.size)] * 2 if state is None else state
@@ -50,20 +56,29 @@ class LSTMCore(nn.Module):
 
 
 class LSTM(nn.Module):
-    def __init__(self, width: int) -> None:
+    def __init__(self, width: int, hidden: int | None = None) -> None:
         super().__init__()
-        self.core = LSTMCore(width, width)
+        self.core, self.out = LSTMCore(width, hidden or width), readout(hidden, width)
 
     def forward(self, x: Tensor, state: State = None) -> tuple[Tensor, State, Trace]:
         y, state = self.core(x, state)
-        return y, state, {}
+        return self.out(y), state, {}
 
 
-class GRU(nn.Module):
-    def __init__(self, width: int) -> None:
+class RNN(nn.Module):
+    """h_t = tanh(W x_t + U h_{t-1} + b)."""
+
+    cell: type[nn.RNN | nn.GRU] = nn.RNN
+
+    def __init__(self, width: int, hidden: int | None = None) -> None:
         super().__init__()
-        self.gru = nn.GRU(width, width, batch_first=True)
+        self.core = self.cell(width, hidden or width, batch_first=True)
+        self.out = readout(hidden, width)
 
     def forward(self, x: Tensor, state: State = None) -> tuple[Tensor, State, Trace]:
-        y, h = self.gru(x, None if state is None else state[None].contiguous())
-        return y, h[0].to(self.gru.weight_hh_l0.dtype), {}
+        y, h = self.core(x, None if state is None else state[None].contiguous())
+        return self.out(y), h[0].to(self.core.weight_hh_l0.dtype), {}
+
+
+class GRU(RNN):
+    cell = nn.GRU

@@ -1,5 +1,6 @@
 """The one operator under the Linear Transformer and every STPNt."""
 
+from contextlib import nullcontext
 from typing import Literal
 
 import torch
@@ -52,7 +53,7 @@ def plastic_attention(
 
     if T == 0:
         return v.clone(), state.to(dtype)
-    with torch.autocast(q.device.type, enabled=False):
+    with nullcontext() if q.is_meta else torch.autocast(q.device.type, enabled=False):
         out, state = run(*(x.to(dtype) for x in (q, k, v, log_decay, state)))
     return out.to(v.dtype), state
 

@@ -13,17 +13,7 @@ from numba import prange
 from torch import Tensor
 
 from stpnt.ops.jit import Array, Kernel, blank, inlined, launch
-from stpnt.ops.simd import exp, full_like, load, store
-
-
-@inlined
-def _sigmoid(x: Any) -> Any:
-    return 1 / (1 + exp(0 - x))
-
-
-@inlined
-def _tanh(x: Any) -> Any:
-    return 2 * _sigmoid(2 * x) - 1
+from stpnt.ops.simd import full_like, load, sigmoid, store, tanh
 
 
 @inlined
@@ -50,11 +40,11 @@ def _lstm_forward_kernel(C: int) -> Kernel:
                     wi, wf, wg, wo = _gates(weight_t, (j,), c, C)
                     h = hidden[b, t, j]
                     i, f, g, o = i + h * wi, f + h * wf, g + h * wg, o + h * wo
-                i, f, g, o = _sigmoid(i), _sigmoid(f), _tanh(g), _sigmoid(o)
+                i, f, g, o = sigmoid(i), sigmoid(f), tanh(g), sigmoid(o)
                 c = f * c + i * g
                 _store_gates(gates, (b, t), C, i, f, g, o)
                 store(cells, (b, t + 1), c)
-                store(hidden, (b, t + 1), o * _tanh(c))
+                store(hidden, (b, t + 1), o * tanh(c))
 
     return kernel
 
@@ -69,7 +59,7 @@ def _lstm_backward_kernel(C: int) -> Kernel:
             dh, dc = load(dhidden, (b, T), C), load(dcells, (b, T), C)
             for t in range(T - 1, -1, -1):
                 i, f, g, o = _gates(gates, (b, t), dc, C)
-                squashed = _tanh(load(cells, (b, t + 1), C))
+                squashed = tanh(load(cells, (b, t + 1), C))
                 dc = dc + dh * o * (1 - squashed * squashed)
                 di, df = dc * g * i * (1 - i), dc * load(cells, (b, t), C) * f * (1 - f)
                 dg, do = dc * i * (1 - g * g), dh * squashed * o * (1 - o)

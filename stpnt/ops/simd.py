@@ -16,6 +16,8 @@ from numba import types
 from numba.core import cgutils
 from numba.extending import intrinsic, models, overload, register_model
 
+from stpnt.ops.jit import inlined
+
 LANES = 16
 
 
@@ -169,6 +171,28 @@ def exp(_: Any, row: Any) -> Any:
         return builder.fmul(series, builder.bitcast(two_to_n, floats))
 
     return _elementwise(operation, row)
+
+
+@intrinsic
+def sqrt(_: Any, row: Any) -> Any:
+    def operation(builder: Any, x: Any) -> Any:
+        name = f"llvm.sqrt.v{x.type.count}f{row.dtype.bitwidth}"
+        root = cgutils.get_or_insert_function(
+            builder.module, ir.FunctionType(x.type, [x.type]), name
+        )
+        return builder.call(root, [x])
+
+    return _elementwise(operation, row)
+
+
+@inlined
+def sigmoid(x: Any) -> Any:
+    return 1 / (1 + exp(0 - x))
+
+
+@inlined
+def tanh(x: Any) -> Any:
+    return 2 * sigmoid(2 * x) - 1
 
 
 def _define_arithmetic(python_operator: Callable[..., Any], instruction: str) -> None:

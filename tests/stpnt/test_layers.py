@@ -42,6 +42,10 @@ BUILDERS = {
     "window-of-one": lambda: layers.SoftmaxAttention(WIDTH, HEADS, 1, rotary=False, conv=0),
     "lstm": lambda: layers.LSTM(WIDTH),
     "gru": lambda: layers.GRU(WIDTH),
+    "rnn": lambda: layers.RNN(WIDTH, hidden=7),
+    "stpn-rnn": lambda: layers.STPNRNN(WIDTH, hidden=5),
+    "stpn-rnn-loop": lambda: layers.STPNRNN(WIDTH, plasticity="free", backend="reference"),
+    "fast-weights": lambda: layers.FastWeights(WIDTH),
 }
 every_layer = pytest.mark.parametrize("name", BUILDERS)
 
@@ -107,12 +111,15 @@ def test_each_gate_reads_what_its_name_says():
     def steps_that_move(gate):
         layer = shaken(plastic(gate))
         before, after = layer(x)[2], layer(changed)[2]
-        return [(before[n] != after[n]).any(-1)[0].nonzero().flatten().tolist() for n in before]
+        return [
+            (before[n] != after[n]).any(-1)[0].nonzero().flatten().tolist()
+            for n in ("decay", "gain")
+        ]
 
     assert steps_that_move(layers.ConstantGate) == [[], []]
     assert steps_that_move(layers.ContextGate) == [[4], [4]]
     assert steps_that_move(layers.LSTMGate) == [[4, 5, 6, 7, 8, 9]] * 2
-    assert all((value == 1).all() for value in plastic()(x)[2].values())
+    assert all((plastic()(x)[2][name] == 1).all() for name in ("decay", "gain"))
 
 
 @pytest.mark.parametrize("gate", GATES)
@@ -198,7 +205,7 @@ def test_a_stack_names_traces_by_layer_and_sums_penalties():
             return x, (), {"penalty": torch.full(x.shape[:2], 0.25)}
 
     trace = Stack([Costly(), plastic(), Costly()], WIDTH)(torch.randn(2, 3, WIDTH))[2]
-    assert set(trace) == {"1.decay", "1.gain", "penalty"}
+    assert set(trace) == {"1.decay", "1.gain", "1.write", "penalty"}
     assert trace["penalty"].tolist() == [[0.5] * 3] * 2
 
 
@@ -208,7 +215,7 @@ def test_state_bytes_counts_one_row():
 
 
 def test_a_stack_compiles_as_one_graph():
-    names = ("lstm-gate", "context", "constant", "linear", "short-window")
+    names = ("lstm-gate", "context", "constant", "linear", "short-window", "stpn-rnn")
     stack, x = shaken(Stack([BUILDERS[name]() for name in names], WIDTH)), torch.randn(2, 12, WIDTH)
     results = []
     for module in (stack, torch.compile(stack, fullgraph=True, backend="aot_eager")):

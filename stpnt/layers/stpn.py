@@ -1,0 +1,96 @@
+"""Recurrent networks whose own weights change as they read: STPN-RNN and fast weights."""
+
+from typing import Literal
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor, nn
+
+from stpnt.layers.gates import Plasticity
+from stpnt.layers.recurrent import readout, uniform
+from stpnt.ops.attention import Backend, at_least_float32
+from stpnt.ops.stpn import stpn_reference
+from stpnt.protocols import State, Trace
+
+MAX_FUSED_INPUTS = 1024
+
+
+class STPNRNN(nn.Module):
+    """Every synapse has a trace F, with its own decay Λ and gain Γ: see `stpnt.ops.stpn`.
+
+    The published cell is `free`; `bounded` holds Λ in (0, 1). The trace gives, for each unit, the
+    mean over its synapses of what stays, Λ / n, as `decay`, and of |Γ h| as `gain`.
+    """
+
+    def __init__(
+        self,
+        width: int,
+        hidden: int | None = None,
+        plasticity: Plasticity = "bounded",
+        backend: Backend = "auto",
+    ) -> None:
+        super().__init__()
+        units = hidden or width
+        self.bounded = plasticity == "bounded"
+        self.fused = backend in ("auto", "cpu") and width + units <= MAX_FUSED_INPUTS
+        self.weight = uniform(units**-0.5, units, width + units)
+        self.bias = uniform(units**-0.5, units)
+        start = torch.rand(units, width + units)
+        self.decay = nn.Parameter(start.logit(1e-4) if self.bounded else start)
+        self.gain = uniform(0.001 * units**-0.5, units, width + units)
+        self.out = readout(hidden, width)
+
+    def forward(self, x: Tensor, state: State = None) -> tuple[Tensor, State, Trace]:
+        if state is None:
+            state = [part.new_zeros(len(x), *part.shape) for part in (self.bias, self.weight)]
+        scan = stpn_reference
+        if x.is_cpu and self.fused:
+            from stpnt.ops.stpn_cpu import stpn_fused as scan  # Numba loads only when it is used
+
+        decay = self.decay.sigmoid() if self.bounded else self.decay
+        h, n, fast = scan(at_least_float32(x), self.weight, self.bias, decay, self.gain, *state)
+        with torch.no_grad():
+            trace = {"decay": decay.mean(1) / n, "gain": self.gain.abs().mean(1) * h.abs()}
+        return self.out(h), (h[:, -1], fast), trace
+
+
+class FastWeights(nn.Module):
+    """Ba et al. 2016. With b = W h_{t-1} + C x_t, and s = relu(b) at first:
+
+        s ← relu(layer_norm(b + A s)), `inner_steps` times
+        h_t = s        A ← λ A + η h_t h_tᵀ
+
+    λ is `retention` and η is `write_rate`. Neither is learned.
+    """
+
+    def __init__(
+        self,
+        width: int,
+        hidden: int | None = None,
+        retention: float = 0.95,
+        write_rate: float = 0.5,
+        inner_steps: Literal[1, 2, 3, 4] = 1,
+    ) -> None:
+        super().__init__()
+        units = hidden or width
+        self.retention, self.write_rate, self.inner_steps = retention, write_rate, inner_steps
+        self.input = nn.Linear(width, units)
+        self.weight = nn.Parameter(0.05 * torch.eye(units))
+        self.norm = nn.LayerNorm(units)
+        self.out = readout(hidden, width)
+
+    def forward(self, x: Tensor, state: State = None) -> tuple[Tensor, State, Trace]:
+        if state is None:
+            state = [part.new_zeros(len(x), *part.shape) for part in (self.weight[0], self.weight)]
+        h, fast = state
+        outputs = []
+        for drive in at_least_float32(self.input(x)).unbind(1):
+            boundary = drive + F.linear(h, self.weight)
+            h = boundary.relu()
+            for _ in range(self.inner_steps):
+                h = self.norm(boundary + (fast * h[:, None]).sum(2)).relu()
+            fast = torch.addcmul(
+                self.retention * fast, h[..., None], h[:, None], value=self.write_rate
+            )
+            outputs.append(h)
+        return self.out(torch.stack(outputs, 1)), (h, fast), {}
