@@ -6,7 +6,8 @@ READY = $(if $(filter .venv/bin/python,$(PY)),.venv/installed)
 .PHONY: demo setup test lint bench gpu-check
 
 demo: $(READY)
-	$(PY) -m stpnt_lab train quickstart
+	$(PY) -m stpnt_lab train quickstart --out runs/demo
+	@$(PY) -m stpnt_lab inspect runs/demo
 
 setup: $(READY)
 
@@ -26,6 +27,7 @@ bench: $(READY)
 		--no-build-isolation pytorch-fast-transformers==0.4.0
 	$(PY) -m benchmarks.attention
 	$(PY) -m benchmarks.language_model
+	$(PY) -m benchmarks.stpn
 
 gpu-check: $(READY)
 	$(PY) -m benchmarks.gpu_check

@@ -1,4 +1,4 @@
-"""Running experiments: `train`, `evaluate` and `load` do what the `stpnt` command does."""
+"""Running experiments: what the `stpnt` command does, as Python calls."""
 
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
@@ -6,13 +6,26 @@ from typing import TYPE_CHECKING, Any
 from stpnt_lab.messages import UserError
 
 if TYPE_CHECKING:
+    from stpnt_lab.inspection.running import inspect
+    from stpnt_lab.reports.writing import report
     from stpnt_lab.run_folder import Run
+    from stpnt_lab.sweeps.folder import table
+    from stpnt_lab.sweeps.running import sweep
     from stpnt_lab.trained import evaluate, load
     from stpnt_lab.training.loop import train
 
-__all__ = ["Run", "UserError", "evaluate", "load", "train"]
+__all__ = ["Run", "UserError", "evaluate", "inspect", "load", "report", "sweep", "table", "train"]
 
-_HOMES = {"Run": "run_folder", "evaluate": "trained", "load": "trained", "train": "training.loop"}
+_HOMES = {
+    "Run": "run_folder",
+    "evaluate": "trained",
+    "load": "trained",
+    "train": "training.loop",
+    "inspect": "inspection.running",
+    "report": "reports.writing",
+    "sweep": "sweeps.running",
+    "table": "sweeps.folder",
+}
 
 
 def __getattr__(name: str) -> Any:

@@ -1,6 +1,7 @@
 """The `stpnt` command. Heavy imports wait inside the commands, so that `--help` is quick."""
 
 import os
+import signal
 import sys
 from pathlib import Path
 from typing import Annotated, Any, NoReturn
@@ -22,6 +23,7 @@ RunArgument = Annotated[Path, typer.Argument(metavar="RUN", help="A run folder."
 Overrides = Annotated[
     list[str] | None, typer.Argument(metavar="[KEY=VALUE]...", help="Settings to change.")
 ]
+Device = Annotated[str, typer.Option(help="auto, cpu, cuda or cuda:N.")]
 TrustCode = Annotated[
     bool, typer.Option("--trust-code", help="Import the run's own layer or gate classes.")
 ]
@@ -53,9 +55,10 @@ def train(
         _fail(str(stop), 128 + stop.signal_number)
     if os.environ.get("RANK", "0") != "0":
         return
-    trained = stpnt_lab.load(run, settings.device, trust_code=True)
-    sample = trained.generate(tokens=SAMPLE_TOKENS[settings.task.tokenizer])
-    print(f"\nSample:\n{_printable(sample.strip())}\n")
+    if settings.task.kind == "text":
+        trained = stpnt_lab.load(run, settings.device, trust_code=True)
+        sample = trained.generate(tokens=SAMPLE_TOKENS[settings.task.tokenizer])
+        print(f"\nSample:\n{_printable(sample.strip())}\n")
     _show_scores(run.results)
     print(f"\nRun:     {run.folder}\nFigures: {run.figures}")
 
@@ -74,7 +77,7 @@ def evaluate(
 
     For example: stpnt evaluate RUN eval.carry_state=false eval.length=512
     """
-    from stpnt_lab.run_folder import to_json
+    from stpnt_lab.folders import to_json
 
     scores = stpnt_lab.evaluate(run, overrides or [], text, trust_code)
     if as_json:
@@ -91,12 +94,77 @@ def generate(
     temperature: Annotated[float, typer.Option(help="0 always takes the likeliest.")] = 0.8,
     top_k: Annotated[int | None, typer.Option(help="Draw from the k likeliest only.")] = None,
     seed: Annotated[int, typer.Option(min=0, max=2**32 - 1, help="For the draws.")] = 0,
-    device: Annotated[str, typer.Option(help="auto, cpu, cuda or cuda:N.")] = "auto",
+    device: Device = "auto",
     trust_code: TrustCode = False,
 ) -> None:
     """Sample text from a run."""
     trained = stpnt_lab.load(run, device, trust_code)
     print(_printable(trained.generate(prompt, tokens, temperature, top_k, seed)))
+
+
+@app.command()
+def inspect(
+    run: RunArgument,
+    text: Annotated[
+        Path | None,
+        typer.Option(metavar="FILE", help="By default, the start of the validation split."),
+    ] = None,
+    start: Annotated[int, typer.Option(help="The first token in the figures.")] = 0,
+    shown: Annotated[int, typer.Option(help="How many tokens the figures show.")] = 64,
+    out: Annotated[
+        Path | None, typer.Option(metavar="DIR", help="By default, under the run's figures.")
+    ] = None,
+    device: Device = "auto",
+    trust_code: TrustCode = False,
+) -> None:
+    """Show λ and γ over a text, and measure what the gates are worth."""
+    found = stpnt_lab.inspect(
+        run, file=text, start=start, shown=shown, device=device, trust_code=trust_code
+    )
+    name = text.name if text else "validation"
+    page = found.save(
+        out or stpnt_lab.Run(run).figures / f"inspect-{name}", f"{run.name} on {name}"
+    )
+    if len(found.worth):
+        print(found.worth.to_string(index=False, float_format="{:.4f}".format), end="\n\n")
+    print(f"Page:   {page}\nFigure: {page.with_name('gates.png')}")
+
+
+@app.command()
+def sweep(
+    source: Annotated[
+        str, typer.Argument(metavar="SWEEP", help="A YAML file, or a shipped sweep such as art.")
+    ],
+    out: Annotated[
+        Path | None, typer.Option(metavar="DIR", help="By default, runs/sweep-NAME.")
+    ] = None,
+    only: Annotated[
+        list[str] | None, typer.Option(metavar="AXIS=LEVEL", help="Run this part of the grid.")
+    ] = None,
+) -> None:
+    """Train a grid of models over several seeds, skipping what is done, and report on it."""
+    from stpnt_lab.sweeps.running import default_folder
+
+    out = out or default_folder(source)
+    previous = signal.signal(signal.SIGTERM, signal.default_int_handler)  # the runs then save
+    try:
+        runs = stpnt_lab.sweep(source, out, only or [])
+    except KeyboardInterrupt:
+        _fail("Stopped. The same command resumes.", 130)
+    finally:
+        signal.signal(signal.SIGTERM, previous)
+    report(out)
+    if failed := (runs["status"] == "failed").sum():
+        _fail(f"error: {failed} of the runs failed. The same command tries them again")
+
+
+@app.command()
+def report(
+    folder: Annotated[Path, typer.Argument(metavar="RUN_OR_SWEEP", help="A run or sweep folder.")],
+) -> None:
+    """Write tables, figures and one HTML page about a run or a sweep."""
+    page = stpnt_lab.report(folder)
+    print(f"\nTest scores:\n\n{page.with_name('test.md').read_text('utf-8')}\nReport: {page}")
 
 
 def _printable(text: str) -> str:
@@ -107,13 +175,23 @@ def _printable(text: str) -> str:
 
 def _show_scores(results: dict[str, Any]) -> None:
     for split in ("valid", "test", "text"):
-        if scores := results.get(split):
+        if (scores := results.get(split)) and "accuracy" in scores:
+            print(
+                f"{split:<5}  accuracy {scores['accuracy']:.2%}  loss {scores['loss']:.4f} nats  "
+                f"({scores['tokens']:,} queries, majority class {scores['majority_rate']:.2%})"
+            )
+        elif scores:
             print(
                 f"{split:<5}  perplexity {scores['perplexity'] or float('inf'):.3f}  "
                 f"loss {scores['loss']:.4f} nats  {scores['bits_per_token']:.4f} bits a token  "
                 f"({scores['tokens']:,} tokens, {scores['unknown_share']:.2%} unknown)"
             )
     protocol = results["protocol"]
+    if protocol["tokenizer"] == "symbols":
+        for name in ("kind", "distance"):
+            groups = results["test"][f"by_{name}"].items()
+            print(f"test by {name}:", ", ".join(f"{k} {v['accuracy']:.1%}" for k, v in groups))
+        return
     reset = f"reset every {protocol['length']:,} tokens"
     print(f"State {'carried through each text' if protocol['carry_state'] else reset}.")
 

@@ -1,11 +1,40 @@
 """From a config to the task that it describes."""
 
+import hashlib
+from dataclasses import dataclass, field
 from typing import Any
 
+from torch import Tensor
+
+from stpnt import Task
 from stpnt_lab.config import Config
-from stpnt_lab.data.corpus import Corpus
+from stpnt_lab.config.tasks import EXAMPLE_COUNTS, RecallConfig, TextConfig
+from stpnt_lab.data.corpus import load_corpus
 from stpnt_lab.messages import UserError, note
-from tasks.text import Reading, TextTask
+from tasks.adapt_art import AdaptART
+from tasks.art import ART
+from tasks.mqar import MQAR
+from tasks.recall import NO_QUERY, Generator, RecallTask
+from tasks.text import Reading, TextTask, unknown_share
+from tasks.tokenizer import Tokenizer, symbol_tokenizer
+
+GENERATORS = {"art": ART, "adapt-art": AdaptART, "mqar": MQAR}
+
+
+@dataclass(frozen=True)
+class Experiment:
+    task: Task
+    tokenizer: Tokenizer
+    fingerprint: str
+    output_bias: Tensor | None = None
+    training_facts: dict[str, Any] = field(default_factory=dict)
+
+
+def prepare(config: Config, tokenizer: Tokenizer | None = None) -> Experiment:
+    """`tokenizer` is that of an earlier run, whose weights will read this task."""
+    if isinstance(config.task, TextConfig):
+        return _text(config, config.task, tokenizer)
+    return _recall(config, config.task, tokenizer)
 
 
 def training_reading(config: Config) -> Reading:
@@ -25,29 +54,37 @@ def protocol(config: Config) -> dict[str, Any]:
     """All that a reported score depends on, besides the weights and the data."""
     reading = evaluation_reading(config)
     return {
-        "tokenizer": config.task.tokenizer,
+        "tokenizer": config.task.tokenizer if isinstance(config.task, TextConfig) else "symbols",
         "length": reading.length,
         "carry_state": reading.carry_state,
         "precision": "float32",
     }
 
 
-def point_out_unfair_carrying(config: Config, carried: bool) -> None:
-    if carried and any(e["kind"] == "linear" and "gate" not in e for e in config.model.layers):
+def _text(config: Config, text: TextConfig, tokenizer: Tokenizer | None) -> Experiment:
+    corpus = load_corpus(text, tokenizer)
+    readings = training_reading(config), evaluation_reading(config)
+    never_forgets = any(e["kind"] == "linear" and "gate" not in e for e in config.model.layers)
+    if never_forgets and any(reading.carry_state for reading in readings):
         note(
             "A linear layer never forgets, so carried state drowns it in old text. To compare it "
             "with other models, give them all train.carry_state=false."
         )
-
-
-def build_task(config: Config, corpus: Corpus) -> TextTask:
-    readings = training_reading(config), evaluation_reading(config)
-    point_out_unfair_carrying(config, any(reading.carry_state for reading in readings))
     task = TextTask(corpus.splits, corpus.tokenizer, *readings, config.seed)
-    if task.steps_per_epoch == 0:
-        raise UserError(
-            f"the corpus is too short: it has {len(corpus.splits['train']):,} training tokens, and "
-            f"one batch takes train.batch_size × task.length = "
-            f"{config.train.batch_size} × {config.task.length}"
-        )
-    return task
+    facts = {"unknown_share": unknown_share(corpus.splits["train"], corpus.tokenizer)}
+    return Experiment(task, corpus.tokenizer, corpus.fingerprint, task.log_frequencies(), facts)
+
+
+def _recall(config: Config, recall: RecallConfig, tokenizer: Tokenizer | None) -> Experiment:
+    settings = recall.model_dump(exclude={"kind", *EXAMPLE_COUNTS.values()})
+    generate: Generator = GENERATORS[config.task.kind](**settings)
+    own = symbol_tokenizer(generate.symbols)
+    if tokenizer and tokenizer.vocabulary() != own.vocabulary():
+        raise UserError("this task has other symbols than the run was trained on")
+    sizes = {split: getattr(recall, key) for split, key in EXAMPLE_COUNTS.items()}
+    rows = config.train.batch_size, evaluation_reading(config).batch_size
+    task = RecallTask(generate, sizes, *rows, config.seed)
+    if any((task.examples(split).targets == NO_QUERY).all() for split in ("valid", "test")):
+        raise UserError("the task asks no query: raise task.length, task.query or its examples")
+    # Without the seed: runs that differ only in that draw from one distribution, and are compared.
+    return Experiment(task, own, hashlib.sha256(recall.model_dump_json().encode()).hexdigest())

@@ -11,7 +11,8 @@ from omegaconf import OmegaConf
 from omegaconf.errors import OmegaConfBaseException
 from pydantic import BaseModel, ValidationError
 
-from stpnt_lab.config.schema import BUDGETS, PRESETS, SOURCES, Config
+from stpnt_lab.config.schema import BUDGETS, PRESETS, Config
+from stpnt_lab.config.tasks import SOURCES, TASKS, kind_of
 from stpnt_lab.messages import UserError, suggest
 
 ConfigSource: TypeAlias = str | os.PathLike[str] | Mapping[str, Any]
@@ -32,12 +33,15 @@ _REPLACES = {
 
 
 def read_config(source: ConfigSource, overrides: Sequence[str] = ()) -> Config:
-    settings = dict(source) if isinstance(source, Mapping) else _read_file(source)
-    settings = _override(settings, overrides)
+    settings = _override(read_settings(source, SHIPPED), overrides)
+    kind = kind_of(settings.get("task"))
+    if kind not in TASKS:
+        raise UserError(f"task.kind: no task is named {kind}; {suggest(kind, TASKS)}")
     try:
         return Config.model_validate(settings)
     except ValidationError as error:
-        raise UserError(explain(error, list(keys_of(Config)))) from None
+        message = explain(error, [*keys_of(Config), *keys_of(TASKS[kind], "task.")], skip=kind)
+        raise UserError(message) from None
 
 
 def key_of(override: str) -> str:
@@ -47,8 +51,10 @@ def key_of(override: str) -> str:
     return key
 
 
-def _read_file(source: str | os.PathLike[str]) -> dict[str, Any]:
-    shipped = {path.stem: path for path in sorted(SHIPPED.glob("*.yaml"))}
+def read_settings(source: ConfigSource, named_in: Path) -> dict[str, Any]:
+    if isinstance(source, Mapping):
+        return dict(source)
+    shipped = {path.stem: path for path in sorted(named_in.glob("*.yaml"))}
     path = Path(source)
     if not path.is_file():
         if str(source) not in shipped:
@@ -91,11 +97,12 @@ def keys_of(section: type[BaseModel], prefix: str = "") -> Iterator[str]:
             yield from keys_of(field.annotation, f"{prefix}{name}.")
 
 
-def explain(error: ValidationError, keys: Sequence[str], prefix: str = "") -> str:
-    """One short line for each of pydantic's complaints."""
+def explain(error: ValidationError, keys: Sequence[str], prefix: str = "", skip: str = "") -> str:
+    """A short line for each of pydantic's complaints. `skip` is a union's tag, and no key."""
     lines = []
     for problem in error.errors():
-        key = prefix + ".".join(map(str, problem["loc"]))
+        parts = [part for n, part in enumerate(problem["loc"]) if (n, part) != (1, skip)]
+        key = prefix + ".".join(map(str, parts))
         if problem["type"] == "extra_forbidden":
             lines.append(f"unknown key {key}; {_suggest_key(key, keys)}")
         elif problem["type"] == "missing":

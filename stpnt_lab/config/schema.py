@@ -1,22 +1,26 @@
 """Every key of a config, with its default and its limits. docs/configuration.md explains them."""
 
-import codecs
-from pathlib import Path
+import hashlib
 from typing import Annotated, Any, Literal, Self
 
-from pydantic import BaseModel, ConfigDict, Field, field_validator, model_validator
+from pydantic import Field, field_validator, model_validator
 
-Width = Annotated[int, Field(ge=1, le=2**14, strict=True)]
-Length = Annotated[int, Field(ge=1, le=2**20, strict=True)]
-Taps = Annotated[int, Field(ge=0, le=64, strict=True)]
-Count = Annotated[int, Field(ge=1, strict=True)]
-Rate = Annotated[float, Field(ge=0, lt=1, strict=True)]
-Share = Annotated[float, Field(ge=0, le=1, strict=True)]
-Positive = Annotated[float, Field(gt=0, strict=True)]
-NotNegative = Annotated[float, Field(ge=0, strict=True)]
+from stpnt_lab.config.fields import (
+    Count,
+    Length,
+    Location,
+    NotNegative,
+    Positive,
+    Rate,
+    Section,
+    Seed,
+    Share,
+    Taps,
+    Width,
+)
+from stpnt_lab.config.tasks import TaskConfig, TextConfig
 
 BUDGETS = ("max_steps", "max_epochs", "max_seconds")
-SOURCES = ("corpus", "path", "dataset")
 PRESETS: dict[str, dict[str, dict[str, Any]]] = {
     "modern": {
         "model": {"norm": "rms", "conv": 4, "rotary": True},
@@ -27,15 +31,6 @@ PRESETS: dict[str, dict[str, dict[str, Any]]] = {
         "train": {"carry_state": False},
     },
 }
-
-
-class Section(BaseModel):
-    model_config = ConfigDict(extra="forbid", allow_inf_nan=False, coerce_numbers_to_str=True)
-
-
-def _absolute(path: str | None) -> str | None:
-    """So that a run can be evaluated from any folder."""
-    return None if path is None else str(Path(path).expanduser().resolve())
 
 
 class DropoutConfig(Section):
@@ -52,6 +47,7 @@ class ModelConfig(Section):
         default_factory=lambda: [{"kind": "stpnt-lstm"} for _ in range(4)]
     )
     preset: Literal["modern", "thesis"] = "modern"
+    bare: bool = False
     mlp_ratio: Annotated[NotNegative, Field(le=64)] = 4.0
     tie_embeddings: bool = True
     dropout: DropoutConfig = Field(default_factory=DropoutConfig)
@@ -69,43 +65,6 @@ class ModelConfig(Section):
         if not isinstance(layers, list | tuple):
             raise ValueError("should be a list, such as [stpnt-lstm, linear]")
         return [{"kind": entry} if isinstance(entry, str) else entry for entry in layers]
-
-
-class TextConfig(Section):
-    kind: Literal["text"] = "text"
-    corpus: Literal["wikitext-2", "war-and-peace", "python-docs"] | None = None
-    path: str | None = None
-    dataset: str | None = None
-    dataset_config: str | None = None
-    column: str = "text"
-    encoding: str | None = None
-    valid_share: Annotated[Rate, Field(gt=0)] = 0.1
-    test_share: Annotated[Rate, Field(gt=0)] = 0.1
-    tokenizer: Literal["char", "word", "bpe"] = "char"
-    vocab_size: Annotated[int, Field(ge=3, le=2**24, strict=True)] | None = None
-    length: Length = 128
-
-    _path = field_validator("path")(_absolute)
-
-    @field_validator("encoding")
-    @classmethod
-    def _known_encoding(cls, name: str | None) -> str | None:
-        try:
-            return name and codecs.lookup(name).name
-        except LookupError as error:
-            raise ValueError(error) from None
-
-    @model_validator(mode="after")
-    def _consistent(self) -> Self:
-        if sum(getattr(self, source) is not None for source in SOURCES) != 1:
-            raise ValueError("set exactly one of task.corpus, task.path and task.dataset")
-        if self.valid_share + self.test_share >= 1:
-            raise ValueError("task.valid_share and task.test_share leave no text to train on")
-        if self.vocab_size and self.tokenizer == "char":
-            raise ValueError("task.vocab_size is for the word and bpe tokenizers, not for char")
-        if self.vocab_size and self.tokenizer == "bpe" and self.vocab_size < 256:
-            raise ValueError("task.vocab_size must be at least 256 for bpe: one token a byte")
-        return self
 
 
 class TrainConfig(Section):
@@ -126,9 +85,7 @@ class TrainConfig(Section):
     compile: bool = False
     validations: Annotated[Count, Field(le=10_000)] = 5
     checkpoint_seconds: NotNegative = 60.0
-    init_from: str | None = None
-
-    _init_from = field_validator("init_from")(_absolute)
+    init_from: Location | None = None
 
     @model_validator(mode="after")
     def _consistent(self) -> Self:
@@ -148,15 +105,25 @@ class EvalConfig(Section):
 
 
 class Config(Section):
-    seed: Annotated[int, Field(ge=0, lt=2**32, strict=True)] = 0
+    seed: Seed = 0
     device: str = "auto"
     model: ModelConfig = Field(default_factory=ModelConfig)
-    task: TextConfig
+    task: TaskConfig
     train: TrainConfig
     eval: EvalConfig = Field(default_factory=EvalConfig)
 
     @model_validator(mode="after")
     def _apply_preset(self) -> Self:
+        if not isinstance(self.task, TextConfig):
+            if self.train.carry_state or self.eval.carry_state or self.eval.length:
+                raise ValueError("carry_state and eval.length are for text: examples stand alone")
+            self.train.carry_state = False
+        if self.model.bare and (
+            self.model.preset == "thesis" or any(dict(self.model.dropout).values())
+        ):
+            raise ValueError(
+                "model.bare has no embedding or blocks, so no thesis preset or dropout"
+            )
         for name, options in PRESETS[self.model.preset].items():
             section = getattr(self, name)
             for key, value in options.items():
@@ -169,3 +136,8 @@ class Config(Section):
             if (self.eval.length or 0) > self.task.length:
                 raise ValueError(f"{why} eval.length cannot exceed task.length, {self.task.length}")
         return self
+
+    def identity(self) -> str:
+        """A short hash of all that a resume may not change."""
+        settings = self.model_dump_json(exclude={"device": True, "train": {"compile"}})
+        return hashlib.sha256(settings.encode()).hexdigest()[:8]

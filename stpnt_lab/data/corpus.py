@@ -10,7 +10,7 @@ from pathlib import Path
 import numpy as np
 from filelock import FileLock
 
-from stpnt_lab.config.schema import TextConfig
+from stpnt_lab.config.tasks import TextConfig
 from stpnt_lab.data.sources import Files, find_files
 from stpnt_lab.data.text_files import between, encoding_of, read_pieces, whole_words
 from stpnt_lab.files import atomic, cache_folder, write
@@ -50,6 +50,15 @@ def load_corpus(task: TextConfig, tokenizer: Tokenizer | None = None) -> Corpus:
     if total != usual and tokenizer is None:
         note(f"This copy of {task.corpus} has {total:,} tokens, where the usual one has {usual:,}")
     return corpus
+
+
+def file_tokens(path: Path, tokenizer: Tokenizer, encoding: str | None) -> Tokens:
+    """All of one file, in memory."""
+    pieces = whole_words(read_pieces(path, encoding or encoding_of(path)))
+    tokens = [tokenizer.encode_pieces([piece]) for piece in pieces]
+    if not any(map(len, tokens)):
+        raise UserError(f"{path} has no tokens")
+    return np.concatenate(tokens)
 
 
 class _SplitText:

@@ -6,7 +6,7 @@ import re
 from pathlib import Path
 from typing import TypeAlias
 
-from stpnt_lab.config.schema import TextConfig
+from stpnt_lab.config.tasks import TextConfig
 from stpnt_lab.files import atomic, cache_folder, write
 from stpnt_lab.messages import UserError, note, suggest
 

@@ -1,18 +1,32 @@
 """From a config to a language model."""
 
-from stpnt import LanguageModel, Stack, check_layer
+from stpnt import LanguageModel, OneHotModel, Stack, check_layer
 from stpnt_lab.config import Config
 from stpnt_lab.config.reading import differences
 from stpnt_lab.messages import UserError
 from stpnt_lab.models.layers import build_layer, custom_references
 from stpnt_lab.run_folder import Run
 
+MAX_ONE_HOT = 4096
+
+
+def build_stack(config: Config, vocab_size: int) -> tuple[Stack, int]:
+    """The stack and its width. That of a bare model is the vocabulary."""
+    model = config.model
+    if model.bare and vocab_size > MAX_ONE_HOT:
+        raise UserError(f"model.bare takes up to {MAX_ONE_HOT:,} symbols, not {vocab_size:,}")
+    width = vocab_size if model.bare else model.width
+    layers = [build_layer(config, depth, width) for depth in range(len(model.layers))]
+    return Stack(layers, width, model.mlp_ratio, model.dropout.residual, model.bare), width
+
 
 def build_model(config: Config, vocab_size: int) -> LanguageModel:
     model, dropout = config.model, config.model.dropout
-    layers = [build_layer(config, depth) for depth in range(len(model.layers))]
+    stack, _ = build_stack(config, vocab_size)
+    if model.bare:
+        return OneHotModel(stack, vocab_size)
     return LanguageModel(
-        Stack(layers, model.width, model.mlp_ratio, dropout.residual),
+        stack,
         vocab_size,
         model.width,
         tie_embeddings=model.tie_embeddings,
@@ -28,7 +42,7 @@ def check_custom_layers(config: Config) -> None:
     entries = config.model.layers
     for entry, key in custom_references(config):
         depth = entries.index(entry)
-        layer = build_layer(config, depth)
+        layer = build_layer(config, depth, config.model.width)
         try:
             check_layer(layer, config.model.width)
         except Exception as error:

@@ -9,8 +9,8 @@ from torch import nn
 
 from stpnt import layers
 from stpnt_lab.config import Config
+from stpnt_lab.config.fields import Length, Share, Taps, Width
 from stpnt_lab.config.reading import explain
-from stpnt_lab.config.schema import Length, Taps, Width
 from stpnt_lab.messages import UserError, suggest
 from stpnt_lab.models import custom
 
@@ -25,6 +25,9 @@ LAYERS: dict[str, type[nn.Module]] = {
     "softmax": layers.SoftmaxAttention,
     "lstm": layers.LSTM,
     "gru": layers.GRU,
+    "rnn": layers.RNN,
+    "stpn-rnn": layers.STPNRNN,
+    "fast-weights": layers.FastWeights,
 }
 
 # Handed to every class that names them, unless its entry says otherwise.
@@ -32,6 +35,8 @@ SHARED = ("width", "heads", "decay", "plasticity", "norm", "conv", "rotary", "ba
 LIMITS = {
     "heads": Width,
     "cell_size": Width,
+    "hidden": Width | None,
+    "retention": Share,
     "window": Length,
     "conv": Taps,
 }
@@ -60,10 +65,10 @@ def custom_references(config: Config) -> Iterator[tuple[dict[str, Any], str]]:
                 yield entry, key
 
 
-def build_layer(config: Config, depth: int) -> nn.Module:
+def build_layer(config: Config, depth: int, width: int) -> nn.Module:
     entry, where = config.model.layers[depth], f"model.layers.{depth}"
     layer, gate = _classes(entry, where)
-    options = _shared(config) | entry
+    options = _shared(config) | entry | {"width": width}
 
     def build(kind: type[nn.Module]) -> nn.Module:
         return kind(**{name: options[name] for name in _parameters(kind) if name in options})

@@ -1,24 +1,24 @@
-"""The figures of a run."""
+"""A run's learning curve."""
 
 from pathlib import Path
 
-from stpnt_lab.files import atomic
+from matplotlib.ticker import MaxNLocator
+
+from stpnt_lab.figures import COLOURS, new_figure, render, style
+from stpnt_lab.files import write
 from stpnt_lab.training.progress import Progress
 
 
+@style()
 def draw_learning_curve(progress: Progress, path: Path) -> None:
-    from matplotlib.figure import Figure  # without pyplot, which would disturb a notebook's
-    from matplotlib.ticker import MaxNLocator
-
-    figure = Figure(figsize=(6, 3.6), layout="constrained")
+    figure = new_figure(6, 3.6)
     axes = figure.subplots()
     axes.set(xlabel="step", ylabel="loss (nats a token)")
     axes.xaxis.set_major_locator(MaxNLocator(integer=True))
-    axes.spines[["top", "right"]].set_visible(False)
     axes.grid(axis="y", alpha=0.25)
     if progress.train_curve:
         steps, losses = zip(*progress.train_curve, strict=True)
-        axes.plot(steps, losses, color="#0072b2", linewidth=1, label="training")
+        axes.plot(steps, losses, color=COLOURS[0], linewidth=1, label="training")
         # The first few steps would take up most of the height.
         shown = [*losses[len(losses) // 30 :], *(loss for _, loss in progress.valid_curve)]
         margin = 0.08 * (max(shown) - min(shown)) or 0.1
@@ -26,9 +26,8 @@ def draw_learning_curve(progress: Progress, path: Path) -> None:
         axes.set_xlim(left=0)
         if progress.valid_curve:
             steps, losses = zip(*progress.valid_curve, strict=True)
-            axes.plot(steps, losses, "o-", color="#d55e00", markersize=4, label="validation")
+            axes.plot(steps, losses, "o-", color=COLOURS[1], markersize=4, label="validation")
             best = progress.best_step, progress.best_scores["loss"]
             axes.plot(*best, "o", color="black", fillstyle="none", markersize=10, label="kept")
-        axes.legend(frameon=False)
-    with atomic(path) as file:
-        figure.savefig(file, format="png", dpi=200)
+        axes.legend()
+    write(path, render(figure))

@@ -1,6 +1,5 @@
 """A whole run, from the config to `results.json`."""
 
-import hashlib
 import os
 from collections.abc import Mapping, Sequence
 from contextlib import ExitStack
@@ -12,20 +11,18 @@ import torch
 from stpnt.state import state_bytes
 from stpnt_lab import hardware, provenance
 from stpnt_lab.config import Config, ConfigSource, read_config
-from stpnt_lab.data.corpus import Corpus, load_corpus
-from stpnt_lab.experiment import build_task, protocol
-from stpnt_lab.messages import note
+from stpnt_lab.experiment import Experiment, prepare, protocol
+from stpnt_lab.messages import UserError, note
 from stpnt_lab.models.building import build_model, check_custom_layers, load_weights
 from stpnt_lab.models.layers import resolve_layers
-from stpnt_lab.plots import draw_learning_curve
 from stpnt_lab.run_folder import Run
 from stpnt_lab.training import processes
+from stpnt_lab.training.curve import draw_learning_curve
 from stpnt_lab.training.fit import Diverged, fit
 from stpnt_lab.training.monitor import watch
 from stpnt_lab.training.progress import Progress
 from stpnt_lab.training.resuming import check_resumable
 from stpnt_lab.training.trainer import Trainer
-from tasks.text import unknown_share
 
 
 def train(
@@ -51,8 +48,7 @@ def train(
 def _default_folder(source: ConfigSource, config: Config) -> Path:
     """Named after the settings, so that the same command resumes and another starts afresh."""
     name = "run" if isinstance(source, Mapping) else Path(source).stem
-    identity = config.model_dump_json(exclude={"device": True, "train": {"compile"}})
-    return Path("runs") / f"{name}-{hashlib.sha256(identity.encode()).hexdigest()[:8]}"
+    return Path("runs") / f"{name}-{config.identity()}"
 
 
 def _train(
@@ -60,20 +56,26 @@ def _train(
 ) -> None:
     parent = Run(config.train.init_from) if config.train.init_from else None
     if parent and run.checkpoint_file.is_file():
-        corpus, parent = load_corpus(config.task, run.tokenizer()), None  # it may be gone by now
+        experiment, parent = prepare(config, run.tokenizer()), None  # it may be gone by now
     else:
-        corpus = load_corpus(config.task, parent.tokenizer() if parent else None)
-    task = build_task(config, corpus)
+        experiment = prepare(config, parent.tokenizer() if parent else None)
+    task = experiment.task
+    if task.steps_per_epoch == 0:
+        raise UserError(
+            "the training data is too short for one batch of train.batch_size × task.length = "
+            f"{config.train.batch_size} × {config.task.length} tokens"
+        )
 
     torch.manual_seed(config.seed)
-    model = build_model(config, corpus.tokenizer.vocab_size)
-    model.head_bias.data = task.log_frequencies()
+    model = build_model(config, experiment.tokenizer.vocab_size)
+    if experiment.output_bias is not None and not config.model.bare:
+        model.head_bias.data = experiment.output_bias
     if parent:
         load_weights(model, parent)
 
     if group.leads:
         held.enter_context(run.locked())
-        _claim(run, config, corpus, group.size)
+        _claim(run, config, experiment, group.size)
     group.gather(None)  # the others wait for the folder
     if run.results_file.is_file():
         if run.results["status"] == "diverged":
@@ -97,7 +99,9 @@ def _train(
         if group.leads:
             draw_learning_curve(progress, run.figures / "learning-curve.png")
             facts = {"status": status, "parameters": parameters, **outcome}
-            run.write_results(facts | _record(run, config, corpus, trainer, progress))
+            facts["non_embedding_parameters"] = sum(x.numel() for x in model.stack.parameters())
+            run.write_curves({"train": progress.train_curve, "valid": progress.valid_curve})
+            run.write_results(facts | _record(run, config, experiment, trainer, progress))
 
     monitor = held.enter_context(watch(run.events, progress.steps)) if group.leads else None
     try:
@@ -115,11 +119,11 @@ def _train(
     group.gather(None)
 
 
-def _claim(run: Run, config: Config, corpus: Corpus, world_size: int) -> None:
+def _claim(run: Run, config: Config, experiment: Experiment, world_size: int) -> None:
     """Describe a new run, or check that an old one may go on. `code` lists every version used."""
     code = provenance.code_fingerprint(config)
     manifest: dict[str, Any] = {
-        "data": corpus.fingerprint,
+        "data": experiment.fingerprint,
         "code": [code],
         "world_size": world_size,
     }
@@ -129,16 +133,16 @@ def _claim(run: Run, config: Config, corpus: Corpus, world_size: int) -> None:
             return
         earlier = run.manifest["code"]
         manifest["code"] = earlier if earlier[-1] == code else [*earlier, code]
-    run.describe(manifest, config, corpus.tokenizer, provenance.custom_sources(config))
+    run.describe(manifest, config, experiment.tokenizer, provenance.custom_sources(config))
 
 
 def _record(
-    run: Run, config: Config, corpus: Corpus, trainer: Trainer, progress: Progress
+    run: Run, config: Config, experiment: Experiment, trainer: Trainer, progress: Progress
 ) -> dict[str, Any]:
     *earlier_code, code = run.manifest["code"]
     return {
         "state_bytes": state_bytes(trainer.empty_state),
-        "vocab_size": corpus.tokenizer.vocab_size,
+        "vocab_size": experiment.tokenizer.vocab_size,
         "train": {
             "steps": progress.steps,
             "seconds": progress.seconds,
@@ -146,13 +150,17 @@ def _record(
             "tokens_per_second": progress.tokens / progress.seconds if progress.seconds else None,
             "epochs": progress.steps / trainer.task.steps_per_epoch,
             "best_step": progress.best_step,
-            "unknown_share": unknown_share(corpus.splits["train"], corpus.tokenizer),
+            **experiment.training_facts,
             "precision": trainer.precision,
             "compiled": trainer.compiled,
             "hardware": hardware.describe(trainer.device),
             "world_size": trainer.group.size,
         },
         "protocol": protocol(config),
-        "fingerprints": {"data": corpus.fingerprint, "code": code, "earlier_code": earlier_code},
+        "fingerprints": {
+            "data": experiment.fingerprint,
+            "code": code,
+            "earlier_code": earlier_code,
+        },
         "versions": provenance.library_versions(),
     }

@@ -33,7 +33,9 @@ def build_optimizers(
         {"params": tables if use_muon else tables + matrices, "weight_decay": config.weight_decay},
         {"params": small, "weight_decay": 0.0},
     ]
-    adamw = torch.optim.AdamW(groups, config.lr, config.betas, fused=True)
+    adamw = torch.optim.AdamW(
+        [g for g in groups if g["params"]], config.lr, config.betas, fused=True
+    )
     return [adamw, Muon(matrices, config.lr, config.weight_decay, dtype)] if use_muon else [adamw]
 
 

@@ -18,7 +18,8 @@ def check_resumable(run: Run, config: Config, manifest: dict[str, Any]) -> None:
         f"{key} was {was}, and is now {now}" for key, was, now in changed if key not in MAY_DIFFER
     ]
     if not problems and old["data"] != manifest["data"]:
-        source = f"task.path, {config.task.path}," if config.task.path else "the corpus"
+        path = getattr(config.task, "path", None)
+        source = f"task.path, {path}," if path else "the corpus"
         problems.append(f"the data changed: {source} gives other tokens than before")
     if old["world_size"] != manifest["world_size"]:
         problems.append(

@@ -20,16 +20,16 @@ from stpnt_lab.training.processes import Processes
 class _Objective(nn.Module):
     """The task's loss as a module, which is what DDP and the compiler wrap."""
 
-    def __init__(self, model: nn.Module, task: Task) -> None:
+    def __init__(self, model: nn.Module, task: Task, carry: bool) -> None:
         super().__init__()
-        self.model, self.loss = model, task.loss
+        self.model, self.loss, self.carry = model, task.loss, carry
 
     def forward(
         self, inputs: Tensor, targets: Tensor, state: State
     ) -> tuple[Tensor, Tensor, State]:
         loss, state, trace = self.loss(self.model, inputs, targets, state)
         objective = loss + trace["penalty"].mean() if "penalty" in trace else loss
-        return objective, loss.detach(), states.detach(state)
+        return objective, loss.detach(), states.detach(state) if self.carry else None
 
 
 class Trainer:
@@ -40,6 +40,7 @@ class Trainer:
     ) -> None:
         self.model, self.task, self.config = model.to(device).train(), task, config.train
         self.device, self.group = device, group
+        self.parameters = list(model.parameters())  # walking the modules shows in a small step
         self.precision = pick_precision(self.config.precision, device)
         dtype = torch.bfloat16 if self.precision == "bf16" else torch.float32
         self.optimizers = build_optimizers(model, self.config, dtype)
@@ -52,6 +53,7 @@ class Trainer:
                 f"train.accumulation {passes}"
             )
         starts = [(group.rank * passes + n) * rows for n in range(passes)]
+        self.share_of_a_pass = torch.tensor(1 / passes, device=device)
         self.row_groups = [slice(start, start + rows) for start in starts]
 
         # Zeros stand for "no state", so that the compiler sees one kind of call.
@@ -60,7 +62,7 @@ class Trainer:
             self.empty_state = states.reset(task.loss(model, inputs, targets, None)[1])
         self.carried = [self.empty_state] * passes
 
-        self.objective: nn.Module = _Objective(model, task)
+        self.objective: nn.Module = _Objective(model, task, bool(self.config.carry_state))
         self._warm_up()
         if group.size > 1:
             self.objective = DistributedDataParallel(self.objective, broadcast_buffers=False)
@@ -73,7 +75,7 @@ class Trainer:
         """Returns this process's mean loss, on the device: reading it would stall a GPU."""
         loss = self._gradients(number)
         if self.config.clip is not None:
-            nn.utils.clip_grad_norm_(self.model.parameters(), self.config.clip, foreach=True)
+            nn.utils.clip_grad_norm_(self.parameters, self.config.clip, foreach=True)
         for optimizer in self.optimizers:
             for parameters in optimizer.param_groups:
                 parameters["lr"] = lr
@@ -81,7 +83,8 @@ class Trainer:
         return loss
 
     def _gradients(self, number: int) -> Tensor:
-        self.model.zero_grad()
+        for parameter in self.parameters:
+            parameter.grad = None
         batch = self.task.batch(number)
         losses = []
         for n, rows in enumerate(self.row_groups):
@@ -92,9 +95,9 @@ class Trainer:
             with self._sharing_gradients(rows is self.row_groups[-1]):
                 with self.autocast():
                     objective, loss, self.carried[n] = self.objective(inputs, targets, state)
-                (objective / len(self.row_groups)).backward()
+                objective.backward(self.share_of_a_pass)
             losses.append(loss)
-        return torch.stack(losses).mean()
+        return losses[0] if len(losses) == 1 else torch.stack(losses).mean()
 
     @contextmanager
     def _sharing_gradients(self, now: bool) -> Iterator[None]:
@@ -122,7 +125,7 @@ class Trainer:
             self._gradients(0)
 
     def is_finite(self) -> bool:
-        return all(bool(parameter.isfinite().all()) for parameter in self.model.parameters())
+        return all(bool(parameter.isfinite().all()) for parameter in self.parameters)
 
     def state_dict(self) -> dict[str, Any]:
         """Every process must call this: each has its own random and carried state."""

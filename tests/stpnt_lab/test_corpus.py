@@ -10,7 +10,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from stpnt_lab import UserError
-from stpnt_lab.config.schema import TextConfig
+from stpnt_lab.config.tasks import TextConfig
 from stpnt_lab.data import corpus as corpus_module
 from stpnt_lab.data import sources, text_files
 from stpnt_lab.data.corpus import load_corpus

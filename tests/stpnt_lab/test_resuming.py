@@ -67,7 +67,7 @@ def test_sigkill_again_and_again_changes_no_weight(config, train):
     assert_same_run(train(*overrides, out="killed"), train(*overrides, out="alone"))
 
 
-@pytest.mark.parametrize("write", range(1, 11))
+@pytest.mark.parametrize("write", range(1, 12))
 def test_a_full_disk_at_any_write_loses_nothing(write, train, monkeypatch):
     alone, calls, sync = train(out="alone"), [], os.fsync
 

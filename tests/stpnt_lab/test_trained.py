@@ -30,7 +30,7 @@ def test_resetting_the_state_costs_the_memory(trained_run):
 
 def test_other_text_is_read_with_the_runs_tokenizer(trained_run):
     Path("other.txt").write_text("apple appl☃\n" * 10, "utf-16")
-    scores = stpnt_lab.evaluate(trained_run, text="other.txt")["text"]
+    scores = stpnt_lab.evaluate(trained_run, file="other.txt")["text"]
     assert (scores["tokens"], scores["unknown_share"]) == (120, pytest.approx(1 / 12))
     test = stpnt_lab.evaluate(trained_run, ["task.path=other.txt"])["test"]
     assert (test["tokens"], test["unknown_share"]) == (12, pytest.approx(1 / 12))

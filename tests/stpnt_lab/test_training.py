@@ -164,7 +164,7 @@ def test_a_new_run_can_start_from_old_weights(trained_run, train):
 
 
 def test_a_corpus_shorter_than_a_batch_is_refused_and_leaves_no_folder(train):
-    with pytest.raises(UserError, match="too short: it has 9,600 training tokens"):
+    with pytest.raises(UserError, match="too short for one batch"):
         train("task.length=5000")
     assert not Path("run").exists()
 

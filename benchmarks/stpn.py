@@ -1,0 +1,60 @@
+"""A training step of STPN-RNN, beside the same equations in a plain PyTorch loop, in ms."""
+
+from collections.abc import Callable
+from itertools import count
+
+import torch
+import torch.nn.functional as F
+
+from benchmarks.timing import print_table, race, start
+from stpnt.ops.stpn import stpn_reference
+from stpnt_lab.config import Config, read_config
+from stpnt_lab.experiment import prepare
+from stpnt_lab.models.building import build_model
+from stpnt_lab.training.processes import Processes
+from stpnt_lab.training.trainer import Trainer
+
+CASES = {
+    "as published: 11 units, 9 tokens": [],
+    "20 units, 35 tokens": ["model.layers.0.hidden=20", "task.pairs=16"],
+    "64 units, 55 tokens": ["model.layers.0.hidden=64", "task.pairs=26"],
+}
+STEPS = 20
+
+
+def our_steps(config: Config, device: torch.device) -> Callable[[], object]:
+    """Through the whole trainer, batches included."""
+    model = build_model(config, 37)
+    trainer, steps = Trainer(model, prepare(config).task, config, device, Processes()), count()
+    return lambda: [trainer.step(next(steps), 1e-3) for _ in range(STEPS)]
+
+
+def plain_steps(config: Config, device: torch.device) -> Callable[[], None]:
+    """On one ready batch, with the loss at the last token alone."""
+    layer = build_model(config, 37).stack.blocks[0].to(device)
+    optimizer = torch.optim.Adam(layer.parameters(), fused=True)
+    inputs, targets = (x.to(device) for x in prepare(config).task.batch(0)[:2])
+    x, parameters = (
+        F.one_hot(inputs, 37).float(),
+        (layer.weight, layer.bias, layer.decay, layer.gain),
+    )
+    state = [part.new_zeros(len(x), *part.shape) for part in (layer.bias, layer.weight)]
+
+    def steps() -> None:
+        for _ in range(STEPS):
+            optimizer.zero_grad()
+            h = stpn_reference(x, *parameters, *state)[0]
+            F.cross_entropy(layer.out(h[:, -1]), targets[:, -1]).backward()
+            optimizer.step()
+
+    return steps
+
+
+if __name__ == "__main__":
+    device, rows = start(__doc__), []
+    for name, overrides in CASES.items():
+        config = read_config("art-stpn", overrides)
+        times = race({"ours": our_steps(config, device), "loop": plain_steps(config, device)}, 7)
+        each = {who: f"{ms / STEPS:.2f}" for who, ms in times.items()}
+        rows.append({"batch of 128": name, **each, "gain": times["loop"] / times["ours"]})
+    print_table(rows)

@@ -1,0 +1,20 @@
+# Does STPNt beat the Linear Transformer and recurrent baselines on ART with replacement, at equal
+# size? And does bounded plasticity help? About 20 minutes on two cores.
+base: art
+set: {train.max_steps: 2500, size.parameters: 16000}
+grid:
+  model:
+    linear: {model.layers: [linear]}
+    stpnt-constant: {model.layers: [stpnt-constant]}
+    stpnt-context: {model.layers: [stpnt-context]}
+    stpnt-lstm: {model.layers: [stpnt-lstm]}
+    stpnt-lstm free: {model.layers: [stpnt-lstm], model.plasticity: free}
+    softmax: {model.layers: [softmax]}
+    rnn: {model.layers: [rnn]}
+    gru: {model.layers: [gru]}
+    lstm: {model.layers: [lstm]}
+    fast-weights: {model.layers: [fast-weights]}
+    stpn-rnn: {model.layers: [stpn-rnn]}
+    stpn-rnn free: {model.layers: [stpn-rnn], model.plasticity: free}
+tune: {lr: [0.003, 0.01, 0.03]}
+seeds: [1, 2, 3]

@@ -1,0 +1,22 @@
+"""The kinds of value that configs share, with their limits."""
+
+from pathlib import Path
+from typing import Annotated
+
+from pydantic import AfterValidator, BaseModel, ConfigDict, Field
+
+Width = Annotated[int, Field(ge=1, le=2**14, strict=True)]
+Length = Annotated[int, Field(ge=1, le=2**20, strict=True)]
+Taps = Annotated[int, Field(ge=0, le=64, strict=True)]
+Count = Annotated[int, Field(ge=1, strict=True)]
+Seed = Annotated[int, Field(ge=0, lt=2**32, strict=True)]
+Rate = Annotated[float, Field(ge=0, lt=1, strict=True)]
+Share = Annotated[float, Field(ge=0, le=1, strict=True)]
+Positive = Annotated[float, Field(gt=0, strict=True)]
+NotNegative = Annotated[float, Field(ge=0, strict=True)]
+# Absolute, so that a run can be evaluated from any folder.
+Location = Annotated[str, AfterValidator(lambda path: str(Path(path).expanduser().resolve()))]
+
+
+class Section(BaseModel):
+    model_config = ConfigDict(extra="forbid", allow_inf_nan=False, coerce_numbers_to_str=True)

@@ -1,0 +1,122 @@
+"""The numbers behind `stpnt inspect`. An array is [tokens, heads], and named like `0.decay`."""
+
+import copy
+import re
+from collections.abc import Sequence
+from typing import Any, TypeAlias
+
+import numpy as np
+import pandas as pd
+import torch
+from numpy.typing import NDArray
+from torch import Tensor, nn
+
+from stpnt import LanguageModel, State, Trace
+from stpnt.layers import PlasticAttention
+from stpnt.ops import plastic_attention
+
+Arrays: TypeAlias = dict[str, NDArray[Any]]
+
+ARTICLE_TITLE = re.compile(r"^ ?= [^=\n][^\n]* = ?$", re.MULTILINE)
+AROUND = np.arange(-20, 41)
+
+
+def mean_age(decay: Tensor, write: Tensor) -> Tensor:
+    """The effective context window: how many tokens ago, on average, what the state holds came in.
+
+    mass_t = λ_t mass_{t-1} + w_t and aged_t = λ_t (aged_{t-1} + mass_{t-1}), each [T,H].
+    """
+    decay, write = decay.double(), write.double()
+
+    def accumulate(added: Tensor) -> Tensor:
+        ones, v, log_decay = (
+            x[None, ..., None] for x in (torch.ones_like(added), added, decay.log())
+        )
+        return plastic_attention(ones, ones, v, log_decay, backend="chunked")[0][0, ..., 0]
+
+    mass = accumulate(write)
+    earlier = torch.cat([torch.zeros_like(mass[:1]), mass[:-1]])
+    return (accumulate(decay * earlier) / mass).nan_to_num(0).float()
+
+
+def measures(trace: Trace, reset_every: int | None) -> Arrays:
+    """The trace by head, with channels averaged, and what follows from it for each layer.
+
+    γ and the write strength have no scale of their own, so each also comes over its head's mean.
+    """
+    found = {
+        name: value.float().reshape(len(value), value.shape[1] if value.ndim > 1 else 1, -1).mean(2)
+        for name, value in trace.items()
+    }
+    for name, value in list(found.items()):
+        layer, _, measure = name.rpartition(".")
+        if measure in ("gain", "write"):
+            found[f"{layer}.relative_{measure}"] = (value / value.mean(0)).nan_to_num(1)
+        if measure == "write" and f"{layer}.decay" in found:
+            decay = found[f"{layer}.decay"].clone()
+            decay[:: reset_every or len(decay)] = 0
+            found[f"{layer}.window"] = mean_age(decay, value)
+    return {name: value.numpy() for name, value in found.items()}
+
+
+def by_layer(arrays: Arrays, measure: str) -> Arrays:
+    parts = ((*name.rpartition(".")[::2], value) for name, value in arrays.items())
+    return {layer: value for layer, own, value in parts if own == measure}
+
+
+class _FrozenGate(nn.Module):
+    def __init__(self, gate: Any, decay: Tensor | None, gain: Tensor | None) -> None:
+        super().__init__()
+        self.gate, self.decay, self.gain = gate, decay, gain
+
+    def forward(self, x: Tensor, state: State) -> tuple[Tensor, Tensor, State]:
+        log_decay, gain, state = self.gate(x, state)
+        if self.decay is not None:
+            log_decay = self.decay.to(x.device).log().expand(*x.shape[:2], *self.decay.shape)
+        if self.gain is not None:
+            gain = self.gain.to(x.device).expand(*x.shape[:2], -1)
+        return log_decay, gain, state
+
+
+def with_frozen_gates(model: LanguageModel, trace: Trace, names: Sequence[str]) -> LanguageModel:
+    """A copy in which each head's `decay`, `gain` or both stay at their mean in `trace`."""
+    model = copy.deepcopy(model)
+    for depth, layer in plastic_layers(model).items():
+        means = (trace[f"{depth}.{n}"].mean(0) if n in names else None for n in ("decay", "gain"))
+        layer.gate = _FrozenGate(layer.gate, *means)
+    return model
+
+
+def plastic_layers(model: Any) -> dict[int, PlasticAttention]:
+    layers = (getattr(block, "layer", block) for block in model.stack.blocks)
+    return {depth: x for depth, x in enumerate(layers) if isinstance(x, PlasticAttention)}
+
+
+def token_means(tokens: Sequence[str], arrays: Arrays, min_count: int) -> pd.DataFrame:
+    """Each token's mean λ, γ and write strength, by layer and head, and over a layer's heads."""
+    codes, names = pd.factorize(pd.Series(tokens, dtype=object))
+    counts, parts = np.bincount(codes), []
+    common = counts >= min_count
+    for measure in ("decay", "relative_gain", "relative_write"):
+        for layer, values in by_layer(arrays, measure).items():
+            for head, column in heads_of(values).items():
+                means = np.bincount(codes, column)[common] / counts[common]
+                part = {"measure": measure, "layer": layer, "head": head, "token": names[common]}
+                parts.append(pd.DataFrame(part | {"mean": means, "count": counts[common]}))
+    columns = ["measure", "layer", "head", "token", "mean", "count"]
+    return pd.concat(parts, ignore_index=True) if parts else pd.DataFrame(columns=columns)
+
+
+def heads_of(values: NDArray[Any]) -> Arrays:
+    each = {str(head): column for head, column in enumerate(values.T)}
+    return {"mean": values.mean(1), **each} if len(each) > 1 else each
+
+
+def article_starts(tokens: Sequence[str]) -> NDArray[np.int64]:
+    """The first "=" of each WikiText title, ` = Title = `, with room for AROUND on both sides."""
+    ends = np.cumsum([len(token) for token in tokens])
+    marks = [
+        title.start() + title[0].index("=") for title in ARTICLE_TITLE.finditer("".join(tokens))
+    ]
+    starts = np.searchsorted(ends, marks, side="right")
+    return starts[(starts + AROUND[0] >= 0) & (starts + AROUND[-1] < len(tokens))]

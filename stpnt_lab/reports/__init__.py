@@ -1,0 +1,1 @@
+"""Tables and figures that compare the runs of a sweep."""

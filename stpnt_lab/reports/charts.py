@@ -1,0 +1,108 @@
+"""The figures of a report. Different data shares a panel only along an axis of difficulty."""
+
+import math
+from collections.abc import Iterator
+
+import pandas as pd
+from matplotlib.figure import Figure
+from matplotlib.ticker import NullLocator, StrMethodFormatter
+
+from stpnt_lab.figures import COLOURS, MARKERS, new_figure
+from stpnt_lab.reports.comparison import ACCURACY, Comparison
+from stpnt_lab.reports.tables import summarise
+from stpnt_lab.run_folder import Run
+
+PANELS_ACROSS, MAX_PANELS = 3, 24
+
+
+def charts(comparison: Comparison) -> Iterator[tuple[str, str, Figure]]:
+    """(file name, caption, figure) for each figure that these runs allow."""
+    runs, score = comparison.finished, f"test {comparison.metric.name}"
+    if runs.empty:
+        return
+    curves = [
+        {**run, "x": step, "y": loss, "panel": run["column"]}
+        for _, run in runs.iterrows()
+        for step, loss in _by_validation(run, runs)
+    ]
+    labels = "step", "validation loss (nats)"
+    yield "learning-curves", "Learning curves", _lines(comparison, pd.DataFrame(curves), *labels)
+
+    def panels(without: list[str]) -> pd.Series:
+        axes = [axis for axis in comparison.other_axes if axis not in without]
+        names = pd.Series(comparison.levels(runs, axes), runs.index)
+        along_task = (
+            any(axis.startswith("task.") for axis in without) and comparison.metric is ACCURACY
+        )
+        return names if along_task else comparison.apart(runs, names)
+
+    for number, axis in enumerate(comparison.other_axes):
+        x = pd.to_numeric(runs[axis], errors="coerce")
+        if x.notna().all() and x.nunique() > 1:
+            points = runs.assign(x=x, y=runs["test"], panel=panels([axis]))
+            yield (
+                f"by-axis-{number + 1}",
+                f"Score by {axis}",
+                _lines(comparison, points, axis, score, True),
+            )
+
+    sizes = [axis for axis in comparison.other_axes if axis.startswith(("size.", "model."))]
+    points = runs.assign(x=runs["state_bytes"], y=runs["test"], panel=panels(sizes[:1]))
+    if points["x"].nunique() > 1:
+        yield (
+            "by-state-size",
+            "Score by state size",
+            _lines(comparison, points, "state (bytes)", score, True),
+        )
+
+    if comparison.metric is ACCURACY and len(points := comparison.by_group("distance")):
+        points = points.assign(
+            x=points["group"].str.split("-").str[-1].astype(int), y=points["test"]
+        )
+        figure = _lines(comparison, points, "distance to the binding (tokens, up to)", score, True)
+        yield "by-distance", "Accuracy by distance", figure
+
+
+def _by_validation(run: pd.Series, runs: pd.DataFrame) -> list[tuple[float, float]]:
+    """Under a time budget seeds validate at different steps; each is put at the cell's mean."""
+    stretch = runs["steps"][runs["cell"] == run["cell"]].mean()
+    curve = Run(run["folder"]).curves["valid"]
+    return [(round(stretch * (n + 1) / len(curve)), loss) for n, (_, loss) in enumerate(curve)]
+
+
+def _lines(
+    comparison: Comparison, points: pd.DataFrame, x: str, y: str, by_size: bool = False
+) -> Figure:
+    """A line for each row of the comparison, through means with their 95% intervals."""
+    summary = summarise(points, ["panel", "row", "x"], "y").sort_values("x", kind="stable")
+    names = points["panel"].unique()[:MAX_PANELS]
+    across = min(len(names), PANELS_ACROSS)
+    down = math.ceil(len(names) / across)
+    figure = new_figure(max(4.6, 3.2 * across) + 2, 0.4 + 2.8 * down)
+    rows, handles = comparison.axes[comparison.first_axis], {}
+    for place, name in enumerate(names, 1):
+        axes, panel = figure.add_subplot(down, across, place), summary[summary["panel"] == name]
+        for row, line in panel.groupby("row", sort=False):
+            n = rows.index(row)
+            handles[n] = axes.errorbar(
+                line["x"], line["mean"], line["interval"], color=COLOURS[n % len(COLOURS)],
+                marker=MARKERS[(n + n // len(MARKERS)) % len(MARKERS)], markersize=4,
+                linewidth=1.2, elinewidth=0.6, capsize=1.5,
+            )  # fmt: skip
+        # With few seeds one wide interval would flatten every line, so the means set the range.
+        low, high = panel["mean"].min(), panel["mean"].max()
+        margin = 0.1 * (high - low) or 0.05 * abs(high) or 1
+        axes.set(xlabel=x, ylabel=y, ylim=(low - margin, high + margin))
+        axes.set_title(name if len(names) > 1 else "", wrap=True)
+        axes.grid(axis="y", alpha=0.25)
+        if by_size and panel["x"].min() > 0:
+            axes.set_xscale("log", base=2)
+            if panel["x"].nunique() <= 8 and x != "state (bytes)":
+                axes.set_xticks(panel["x"].unique())
+            axes.xaxis.set_major_formatter(StrMethodFormatter("{x:,.8g}"))
+            axes.xaxis.set_minor_locator(NullLocator())
+    order = sorted(handles)
+    figure.legend(
+        [handles[n][0] for n in order], [f" {rows[n]}" for n in order], loc="outside right upper"
+    )
+    return figure

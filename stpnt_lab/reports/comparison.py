@@ -1,0 +1,174 @@
+"""A sweep's runs laid out for comparison: the first axis gives the rows, the others the columns."""
+
+import math
+import os
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import Any
+
+import pandas as pd
+
+from stpnt_lab.reports.tables import Table, spread, summarise
+from stpnt_lab.run_folder import Run
+from stpnt_lab.sweeps.folder import listing, scores_of, table
+
+SPLITS = {"test": "Test", "valid": "Validation"}
+INTERVALS = "Mean ± half of Student's 95% interval, over n seeds."
+FACTS = ("data", "tokenizer", "code", "non_embedding_parameters", "state_bytes", "steps", "seconds")
+
+
+@dataclass(frozen=True)
+class Metric:
+    key: str
+    name: str
+    scale: float
+    digits: int
+
+
+ACCURACY = Metric("accuracy", "accuracy (%)", 100, 2)
+PERPLEXITY = Metric("perplexity", "perplexity", 1, 1)
+LOSS = Metric("loss", "loss (nats)", 1, 4)
+
+
+class Comparison:
+    def __init__(self, path: str | os.PathLike[str]) -> None:
+        manifest, runs = listing(path), table(path)
+        self.name, self.axes, self.baseline = (
+            manifest[key] for key in ("name", "axes", "baseline")
+        )
+        self.first_axis, *self.other_axes = self.axes
+        runs = runs.assign(**{fact: None for fact in FACTS if fact not in runs})
+        tokenizers = set(runs["tokenizer"].dropna())
+        by_words = bool(tokenizers) and tokenizers <= {"word", "bpe"}
+        self.metric = ACCURACY if tokenizers == {"symbols"} else PERPLEXITY if by_words else LOSS
+
+        runs["row"] = runs[self.first_axis]
+        runs["setting"] = self.levels(runs, self.other_axes)
+        runs["cell"] = [
+            ", ".join(filter(None, pair)) for pair in runs[["row", "setting"]].to_numpy()
+        ]
+        # A run with no result stands with the rest of its cell, or else of its column.
+        runs["source"] = runs["tokenizer"].str.cat(runs["data"].str[:8], sep=" ")
+        for group in ("cell", "setting"):
+            runs["source"] = runs["source"].fillna(runs.groupby(group)["source"].transform("first"))
+        self.tuning = runs[runs["stage"] == "tuning"]
+        self.runs = self.scored(runs[runs["stage"] == "final"])
+        self.runs["column"] = self.apart(self.runs, self.runs["setting"])
+        self.finished = self.runs[self.runs["status"] == "finished"]
+
+    @staticmethod
+    def levels(runs: pd.DataFrame, axes: list[str]) -> list[str]:
+        return [", ".join(f"{axis}={run[axis]}" for axis in axes) for _, run in runs.iterrows()]
+
+    def apart(self, runs: pd.DataFrame, columns: pd.Series) -> pd.Series:
+        """Column names, divided wherever one would hold different data or tokenizers."""
+        mixed = runs["source"].groupby(columns).transform("nunique") > 1
+        names = columns.replace("", self.metric.name)
+        return names.where(~mixed, names + " [" + runs["source"].fillna("").astype(str) + "]")
+
+    def scored(self, runs: pd.DataFrame) -> pd.DataFrame:
+        """With the metric under `valid` and `test`."""
+        key, scale = self.metric.key, self.metric.scale
+        return runs.assign(**{s: scale * runs.get(f"{s}_{key}", math.nan) for s in SPLITS})
+
+    def _table(
+        self, name: str, title: str, runs: pd.DataFrame, value: str, **options: Any
+    ) -> Table:
+        summary = summarise(runs, ["row", "column"], value)
+        digits, sign = options.get("digits", self.metric.digits), options.get("sign", "")
+        shown = spread(summary, self.first_axis, digits, sign)
+        return Table(name, title, options.get("caption", INTERVALS), shown, summary)
+
+    def tables(self) -> Iterator[Table]:
+        for split, word in SPLITS.items():
+            yield self._table(split, f"{word} {self.metric.name}", self.runs, split)
+        yield from self._differences()
+        yield from self._lengths()
+        if self.metric is ACCURACY:
+            for group in ("kind", "distance"):
+                title, runs = f"Test accuracy (%) by {group}", self.by_group(group)
+                yield self._table(f"by-{group}", title, runs, "test", digits=1)
+
+    def _differences(self) -> Iterator[Table]:
+        baseline = self.baseline or self.axes[self.first_axis][0]
+        is_baseline = self.runs["row"] == baseline
+        base = self.runs[is_baseline][["column", "seed", *SPLITS]]
+        pairs = self.runs[~is_baseline].merge(base, on=["column", "seed"], suffixes=("", "_base"))
+        caption = f"Each seed minus the same seed of {baseline}. {INTERVALS}"
+        for split, word in SPLITS.items() if len(pairs) else ():
+            title = f"{word} {self.metric.name}, paired with {baseline}"
+            paired = pairs.assign(difference=pairs[split] - pairs[f"{split}_base"])
+            yield self._table(
+                f"{split}-paired", title, paired, "difference", sign="+", caption=caption
+            )
+
+    def _lengths(self) -> Iterator[Table]:
+        rows = []
+        for _, run in self.finished.iterrows():
+            for scores in Run(run["folder"]).evaluations:
+                read = scores["protocol"]
+                window = "carried" if read["carry_state"] else f"reset every {read['length']}"
+                rows.append({**run, **scores_of(scores), "row": run["cell"], "window": window})
+        if rows:
+            runs = self.scored(pd.DataFrame(rows))
+            runs["column"] = self.apart(runs, runs["window"])
+            for split, word in SPLITS.items():
+                title = f"{word} {self.metric.name} by training and evaluation length"
+                yield self._table(f"{split}-lengths", title, runs, split)
+
+    def by_group(self, group: str) -> pd.DataFrame:
+        """Test accuracy for each `kind` of query or band of `distance`."""
+        rows = []
+        for _, run in self.finished.iterrows():
+            test = Run(run["folder"]).results["test"]
+            parts = {name: part["accuracy"] for name, part in test[f"by_{group}"].items()}
+            parts |= {"majority class": test["majority_rate"]} if group == "kind" else {}
+            rows += [
+                {**run, "group": name, "test": 100 * accuracy} for name, accuracy in parts.items()
+            ]
+        runs = pd.DataFrame(rows, columns=[*self.finished.columns, "group"])
+        runs["panel"] = runs["column"]
+        if runs["panel"].nunique() > 1:
+            runs["column"] = runs["panel"] + ": " + runs["group"]
+        else:
+            runs["column"] = runs["group"]
+        return runs
+
+    def appendix(self) -> Iterator[Table]:
+        def values(column: pd.Series) -> str:
+            known = column.dropna().unique()
+            return " / ".join(f"{x:,.10g}" if isinstance(x, float | int) else str(x) for x in known)
+
+        facts = ["width", "non_embedding_parameters", "state_bytes", "lr", "steps"]
+        facts += [fact for fact in ("eval_length", "carry_state") if fact in self.runs]
+        cells = self.runs.groupby("cell", sort=False)
+        shown = cells[facts].agg(values).assign(seconds=cells["seconds"].agg(_mean_seconds))
+        shown = shown.reset_index().rename(columns=lambda name: name.replace("_", " "))
+        yield Table("runs", "Set-up", "Seconds are the mean for a run.", shown, self.runs)
+
+        if len(self.tuning):
+            trials = self.tuning.assign(row=self.tuning["cell"], loss=self.tuning.get("valid_loss"))
+            trials["column"] = self.apart(trials, trials["lr"].map("lr {:g}".format))
+            caption = "Validation loss with the tuning seed. The lowest in each row set the rate."
+            yield self._table("tuning", "Tuning", trials, "loss", digits=4, caption=caption)
+
+        unfinished = self.runs[self.runs["status"].isin(["failed", "diverged"])]
+        if len(unfinished):
+            shown = unfinished[["cell", "seed", "status", "error"]]
+            yield Table(
+                "unfinished", "Runs without a score", "No mean includes them.", shown, shown
+            )
+
+    def notes(self) -> Iterator[str]:
+        yield ", ".join(f"{n} {s}" for s, n in self.runs["status"].value_counts().items()) + "."
+        if (versions := self.runs["code"].nunique()) > 1:
+            yield f"These runs have {versions} different fingerprints of code."
+        rates = set(self.tuning["lr"])
+        if len(rates) > 1:
+            at_edge = self.runs[self.runs["lr"].isin([min(rates), max(rates)])]["row"].unique()
+            if len(at_edge):
+                yield f"The best rate was the lowest or highest tried for: {', '.join(at_edge)}."
+
+
+def _mean_seconds(seconds: pd.Series) -> str:
+    return f"{seconds.astype(float).mean():.0f}" if seconds.count() else ""

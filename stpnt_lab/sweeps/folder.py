@@ -1,0 +1,79 @@
+"""A sweep's folder: `sweep.json` lists its runs, and the runs hold their own results."""
+
+import os
+from collections.abc import Iterator, Mapping
+from typing import Any
+
+import pandas as pd
+
+from stpnt_lab.folders import Folder
+from stpnt_lab.messages import UserError
+from stpnt_lab.run_folder import Run
+from stpnt_lab.sweeps.job import error_file, status_of
+
+SCORES = ("loss", "perplexity", "accuracy")
+
+
+class SweepFolder(Folder):
+    noun = "sweep"
+
+    def write_manifest(self, manifest: Mapping[str, Any]) -> None:
+        self._write_json(self.manifest_file, manifest)
+
+
+def listing(path: str | os.PathLike[str]) -> dict[str, Any]:
+    """A sweep's manifest. A lone run is listed as a sweep of one."""
+    if SweepFolder(path).exists:
+        return SweepFolder(path).manifest
+    run = Run(path)
+    if not run.exists:
+        raise UserError(f"{run.folder} is neither a run nor a sweep")
+    config, name = run.config(), run.folder.resolve().name
+    entry = {"cell": {"run": name}, "stage": "final", "seed": config.seed, "folder": "."}
+    entry |= {"lr": config.train.lr, "width": config.model.width}
+    return {"name": name, "axes": {"run": [name]}, "baseline": None, "runs": [entry]}
+
+
+def table(path: str | os.PathLike[str]) -> pd.DataFrame:
+    """One row a run, failed and pending ones too. `stage` tells tuning runs from final ones."""
+    return pd.DataFrame(_rows(path))
+
+
+def _rows(path: str | os.PathLike[str]) -> Iterator[dict[str, Any]]:
+    for entry in listing(path)["runs"]:
+        row = entry["cell"] | {key: entry[key] for key in ("stage", "seed", "lr", "width")}
+        row |= {"status": "pending", "error": None, "folder": None}
+        if entry["folder"] is not None:
+            run = Run(SweepFolder(path).folder / entry["folder"])
+            row |= {"status": status_of(run), "folder": str(run.folder)}
+            if row["status"] == "failed":
+                row["error"] = error_file(run).read_text("utf-8")
+            elif row["status"] != "pending":
+                # Test scores of tuning runs are left out, so that nothing can be chosen on them.
+                row |= _outcome(
+                    run.results, ("valid", "test") if row["stage"] == "final" else ("valid",)
+                )
+        yield row
+
+
+def _outcome(results: dict[str, Any], splits: tuple[str, ...]) -> dict[str, Any]:
+    return {
+        **{key: results[key] for key in ("parameters", "non_embedding_parameters", "state_bytes")},
+        **{key: results["fingerprints"][key] for key in ("data", "code")},
+        **{key: results["train"][key] for key in ("steps", "seconds")},
+        **{key: results["protocol"][key] for key in ("tokenizer", "carry_state")},
+        "eval_length": results["protocol"]["length"],
+        "error": results.get("error"),
+        **scores_of(results, splits),
+    }
+
+
+def scores_of(
+    results: dict[str, Any], splits: tuple[str, ...] = ("valid", "test")
+) -> dict[str, Any]:
+    return {
+        f"{split}_{name}": results[split][name]
+        for split in splits
+        for name in SCORES
+        if name in results.get(split, ())
+    }

@@ -1,0 +1,84 @@
+"""One run of a sweep. As a program, a worker that takes jobs from its input, one JSON a line."""
+
+import json
+import os
+import sys
+import traceback
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import stpnt_lab
+from stpnt_lab.files import write
+from stpnt_lab.messages import UserError
+from stpnt_lab.run_folder import Run
+
+
+@dataclass(frozen=True)
+class Job:
+    folder: str
+    config: dict[str, Any]
+    evaluations: list[list[str]]
+    """The overrides of each further evaluation."""
+
+    @property
+    def log(self) -> Path:
+        return Path(f"{self.folder}.log")
+
+    @property
+    def status(self) -> str:
+        run = Run(self.folder)
+        status = status_of(run)
+        stored = [entry["overrides"] for entry in run.evaluations]
+        if status == "finished" and any(wanted not in stored for wanted in self.evaluations):
+            return "failed" if error_file(run).exists() else "pending"
+        return status
+
+    def fail(self, reason: str) -> None:
+        write(error_file(Run(self.folder)), reason)
+
+    def __call__(self, device: str | None = None) -> None:
+        run, where = Run(self.folder), [f"device={device or self.config['device']}"]
+        try:
+            stpnt_lab.train(self.config, where, run)
+            scores = run.evaluations
+            for overrides in self.evaluations:
+                if overrides not in [entry["overrides"] for entry in scores]:
+                    result = stpnt_lab.evaluate(run, overrides + where, trust_code=True)
+                    scores.append({"overrides": overrides, **result})
+                    run.write_evaluations(scores)
+        except Exception as error:  # it stays in the table, and the other runs go on
+            traceback.print_exc()
+            kind = "" if isinstance(error, UserError) else f"{type(error).__name__}: "
+            self.fail(f"{kind}{error}")
+
+
+def error_file(run: Run) -> Path:
+    """Beside the run, since it may have failed before it had a folder."""
+    return Path(f"{run.folder}.error")
+
+
+def status_of(run: Run) -> str:
+    if run.results_file.is_file():
+        return str(run.results["status"])
+    return "failed" if error_file(run).exists() else "pending"
+
+
+def serve(device: str | None) -> None:
+    """One process for many jobs, which spares each the seconds that torch takes to load."""
+    replies = os.fdopen(os.dup(1), "w", buffering=1)
+    for line in sys.stdin:
+        job = Job(**json.loads(line))
+        job.log.parent.mkdir(parents=True, exist_ok=True)
+        with job.log.open("a") as log:
+            os.dup2(log.fileno(), 1)
+            os.dup2(log.fileno(), 2)
+        job(device if job.config["device"] in ("auto", "cuda") else None)
+        print("done", file=replies)
+
+
+if __name__ == "__main__":
+    try:
+        serve(sys.argv[1] or None)
+    except KeyboardInterrupt:
+        sys.exit(130)

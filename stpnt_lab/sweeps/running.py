@@ -1,0 +1,162 @@
+"""A whole sweep: tune each cell's learning rate, then train its seeds."""
+
+import os
+import re
+from collections.abc import Mapping, Sequence
+from contextlib import closing
+from pathlib import Path
+from typing import Any
+
+import pandas as pd
+
+from stpnt_lab import provenance
+from stpnt_lab.config import Config, ConfigSource, read_config
+from stpnt_lab.config.reading import key_of
+from stpnt_lab.messages import note
+from stpnt_lab.run_folder import Run
+from stpnt_lab.sweeps.folder import SweepFolder, table
+from stpnt_lab.sweeps.job import Job, error_file
+from stpnt_lab.sweeps.launchers import run_locally, run_on_slurm
+from stpnt_lab.sweeps.spec import Cell, Sweep, describe, label, read_sweep
+
+ENDED = ("finished", "diverged")
+
+
+def name_of(source: ConfigSource) -> str:
+    return "sweep" if isinstance(source, Mapping) else Path(source).stem
+
+
+def default_folder(source: ConfigSource) -> Path:
+    return Path("runs") / f"sweep-{name_of(source)}"
+
+
+def sweep(
+    source: ConfigSource, out: str | os.PathLike[str] | None = None, only: Sequence[str] = ()
+) -> pd.DataFrame:
+    """Run what is not yet done, and return one row a run. `only` picks cells, as `axis=level`."""
+    spec, folder = read_sweep(source), SweepFolder(out or default_folder(source))
+    wanted: dict[str, list[str]] = {}
+    for choice in only:
+        axis, level = key_of(choice), choice.partition("=")[2]
+        spec.check_level(axis, level)
+        wanted.setdefault(axis, []).append(level)
+    cells = [c for c in spec.cells if all(c[axis] in levels for axis, levels in wanted.items())]
+
+    plan = _Plan(spec, folder.folder.resolve())
+    with folder.locked():
+        for stage in (plan.tuning, plan.final):
+            folder.write_manifest(plan.manifest(name_of(source)))
+            _run([job for cell in cells for job in stage(cell)], spec, folder)
+    return table(folder)
+
+
+class _Plan:
+    def __init__(self, spec: Sweep, root: Path) -> None:
+        self.spec, self.root = spec, root
+        self.configs = {describe(cell): spec.config(cell) for cell in spec.cells}
+        self.evaluations = {
+            name: self._evaluations(config) for name, config in self.configs.items()
+        }
+
+    def _evaluations(self, config: Config) -> list[list[str]]:
+        """Those that the model allows: absolute positions rule out longer windows and carrying."""
+        wanted, limited = self.spec.evaluate, config.model.preset == "thesis"
+        lengths = [n for n in wanted.lengths if not limited or n <= config.task.length]
+        found = [["eval.carry_state=false", f"eval.length={n}"] for n in lengths]
+        found += [["eval.carry_state=true"]] if wanted.carried and not limited else []
+        for overrides in found:
+            read_config(config.model_dump(), overrides)
+        return found
+
+    def _job(self, cell: Cell, seed: int, lr: float | None, evaluations: list[list[str]]) -> Job:
+        """Its folder is named after its whole config, so an edited sweep reuses no stale run."""
+        config = self.configs[describe(cell)].model_copy(deep=True)
+        config.seed, config.train.lr = seed, lr or config.train.lr
+        name = re.sub(r"[^\w.-]+", "_", "_".join(cell.values()), flags=re.ASCII).strip("._")[:80]
+        folder = self.root / "runs" / f"{name}-seed{seed}-{config.identity()}"
+        return Job(str(folder), config.model_dump(mode="json"), evaluations)
+
+    def _tuned_in(self, cell: Cell) -> Cell:
+        at = self.spec.tune.at if self.spec.tune else {}
+        return cell | {axis: label(level) for axis, level in at.items()}
+
+    def tuning(self, cell: Cell) -> list[Job]:
+        tune = self.spec.tune
+        return (
+            [self._job(self._tuned_in(cell), tune.seed, lr, []) for lr in tune.lr] if tune else []
+        )
+
+    def final(self, cell: Cell) -> list[Job]:
+        """Nothing until the cell's tuning is over. If no rate worked, the lowest is used."""
+        trials = self.tuning(cell)
+        if any(job.status == "pending" for job in trials):
+            return []
+
+        def rank(job: Job) -> tuple[float, float]:
+            finished = job.status == "finished"
+            loss = Run(job.folder).results["valid"]["loss"] if finished else float("inf")
+            return loss, job.config["train"]["lr"]
+
+        lr = min(map(rank, trials))[1] if trials else None
+        return [self._job(cell, s, lr, self.evaluations[describe(cell)]) for s in self.spec.seeds]
+
+    def manifest(self, name: str) -> dict[str, Any]:
+        def entry(cell: Cell, stage: str, seed: int, job: Job | None) -> dict[str, Any]:
+            model = self.configs[describe(cell)].model
+            return {
+                "cell": cell,
+                "stage": stage,
+                "seed": seed,
+                "lr": job and job.config["train"]["lr"],
+                "width": None if model.bare else model.width,
+                "folder": job and Path(job.folder).relative_to(self.root).as_posix(),
+            }
+
+        runs = []
+        for cell in self.spec.cells:
+            if cell == self._tuned_in(cell):
+                runs += [entry(cell, "tuning", j.config["seed"], j) for j in self.tuning(cell)]
+            by_seed = {job.config["seed"]: job for job in self.final(cell)}
+            runs += [entry(cell, "final", seed, by_seed.get(seed)) for seed in self.spec.seeds]
+        axes = {axis: list(levels) for axis, levels in self.spec.axes.items()}
+        spec = self.spec.model_dump(mode="json")
+        return {
+            "name": name,
+            "axes": axes,
+            "baseline": self.spec.baseline,
+            "spec": spec,
+            "runs": runs,
+        }
+
+
+def _run(planned: list[Job], spec: Sweep, folder: SweepFolder) -> None:
+    jobs = list({job.folder: job for job in planned}.values())
+    done = [job for job in jobs if job.status in ENDED]
+    if done:
+        stale = sum(
+            Run(job.folder).results["fingerprints"]["code"]
+            != provenance.code_fingerprint(read_config(job.config))
+            for job in done
+        )
+        changed = f" The code has changed since {stale} of them ran." if stale else ""
+        note(f"Skipping {len(done)} runs that are done.{changed}")
+    jobs = [job for job in jobs if job.status not in ENDED]
+    if not jobs:
+        return
+    for job in jobs:
+        error_file(Run(job.folder)).unlink(missing_ok=True)  # a failed run gets another try
+
+    note(f"Starting {len(jobs)} runs in {folder.folder}")
+    if spec.slurm:
+        ending = run_on_slurm(jobs, spec.slurm, folder.folder / "slurm")
+    else:
+        ending = run_locally(jobs, spec.workers)
+    with closing(ending):
+        for count, job in enumerate(ending, 1):
+            run, outcome = Run(job.folder), job.status
+            if outcome == "finished":
+                outcome = f"valid loss {run.results['valid']['loss']:.4f}"
+            elif outcome == "failed":
+                outcome += f": {error_file(run).read_text('utf-8')}"
+            lr = job.config["train"]["lr"]
+            note(f"[{count}/{len(jobs)}] {run.folder.name}, lr {lr}: {outcome}")

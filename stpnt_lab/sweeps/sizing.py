@@ -1,0 +1,67 @@
+"""Finding the largest model within a budget of parameters or of memory."""
+
+import bisect
+import math
+
+import torch
+
+from stpnt.state import state_bytes
+from stpnt_lab.config import Config, read_config
+from stpnt_lab.config.fields import Count, Section
+from stpnt_lab.experiment import prepare
+from stpnt_lab.messages import UserError
+from stpnt_lab.models.building import build_stack
+
+LARGEST = 2**14
+
+
+class Size(Section):
+    parameters: Count | None = None
+    state_bytes: Count | None = None
+    key: str = "model.width"
+
+
+def measure(config: Config, vocab_size: int) -> tuple[int, int]:
+    """Non-embedding parameters and state bytes, from shapes alone: nothing is allocated."""
+    config = config.model_copy(deep=True)
+    config.model.backend = "reference"
+    with torch.device("meta"):
+        stack, width = build_stack(config, vocab_size)
+        state = stack(torch.zeros(1, 1, width))[1]
+    return sum(parameter.numel() for parameter in stack.parameters()), state_bytes(state)
+
+
+def fit_size(config: Config, size: Size) -> Config:
+    """`config` with the largest `size.key` that stays within every budget given."""
+    vocab_size = prepare(config).tokenizer.vocab_size if config.model.bare else 0
+    if size.parameters is None and size.state_bytes is None:
+        build_stack(config, vocab_size)  # a bad cell is reported before any run starts
+        return config
+
+    def sized(value: int) -> Config:
+        return read_config(config.model_dump(), [f"{size.key}={value}"])
+
+    def too_large(value: int) -> bool:
+        parameters, memory = measure(sized(value), vocab_size)
+        return parameters > (size.parameters or math.inf) or memory > (size.state_bytes or math.inf)
+
+    values = range(_step(config, size.key), LARGEST + 1, _step(config, size.key))
+    fitting = bisect.bisect_left(values, True, key=too_large)
+    if fitting == 0:
+        raise UserError(f"even {size.key}={values[0]} is over the size budget")
+    if fitting == len(values):
+        raise UserError(f"no {size.key} uses up the size budget; is that the right size.key?")
+    return sized(values[fitting - 1])
+
+
+def _step(config: Config, key: str) -> int:
+    """A width must divide into heads, and for rotary positions into heads of even size."""
+    if key != "model.width":
+        return 1
+    model = config.model
+    return math.lcm(
+        *(
+            entry.get("heads", model.heads) * (2 if entry["kind"] == "softmax" else 1)
+            for entry in model.layers
+        )
+    )

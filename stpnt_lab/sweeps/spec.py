@@ -1,0 +1,151 @@
+"""A sweep file, and the config of each cell of its grid."""
+
+import itertools
+import json
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Annotated, Any, Literal, Self, TypeAlias
+
+from pydantic import Field, ValidationError, model_validator
+
+from stpnt_lab.config import Config, ConfigSource, read_config
+from stpnt_lab.config.fields import Count, Length, Positive, Section, Seed
+from stpnt_lab.config.reading import SHIPPED, explain, keys_of, read_settings
+from stpnt_lab.messages import UserError, suggest
+from stpnt_lab.models.layers import resolve_layers
+from stpnt_lab.sweeps.sizing import Size, fit_size
+
+Cell: TypeAlias = dict[str, str]
+"""The name of one level on each axis."""
+
+MAX_RUNS = 100_000
+# What a run's table row and folder are named by, so no axis may be.
+RESERVED = (
+    "seed",
+    "stage",
+    "status",
+    "folder",
+    "lr",
+    "width",
+    "data",
+    "tokenizer",
+    "code",
+    "error",
+)
+
+
+class Tune(Section):
+    lr: Annotated[list[Positive], Field(min_length=1)]
+    seed: Seed = 0
+    at: dict[str, Any] = Field(default_factory=dict)
+
+
+class Evaluate(Section):
+    lengths: list[Length] = Field(default_factory=list)
+    carried: bool = False
+
+
+class Slurm(Section):
+    cluster: Literal["slurm", "local"] = "slurm"
+    requeues: Count = 20
+    resources: dict[str, Any] = Field(default_factory=dict)
+
+
+class Sweep(Section):
+    base: str | dict[str, Any]
+    set: dict[str, Any] = Field(default_factory=dict)
+    grid: dict[str, list[Any] | dict[str, dict[str, Any] | None]] = Field(default_factory=dict)
+    seeds: Annotated[list[Seed], Field(min_length=1)] = Field(default_factory=lambda: [1, 2, 3])
+    tune: Tune | None = None
+    baseline: str | None = None
+    evaluate: Evaluate = Field(default_factory=Evaluate)
+    workers: Count | None = None
+    slurm: Slurm | None = None
+
+    @model_validator(mode="after")
+    def _consistent(self) -> Self:
+        self.grid = self.grid or {"model": {"base": {}}}
+        runs = len(self.seeds) + (len(self.tune.lr) if self.tune else 0)
+        for axis, levels in self.axes.items():
+            runs *= len(levels)
+            if axis in RESERVED:
+                raise ValueError(f"an axis cannot be named {axis}")
+            if not levels or len(levels) != len(self.grid[axis]):
+                raise ValueError(f"the axis {axis} is empty or repeats a level")
+        if runs > MAX_RUNS:
+            raise ValueError(f"{runs:,} runs are more than the limit of {MAX_RUNS:,}")
+        if len({*self.seeds}) != len(self.seeds) or (self.tune and self.tune.seed in self.seeds):
+            raise ValueError("seeds must differ from one another and from tune.seed")
+        changed = {
+            key for levels in self.axes.values() for level in levels.values() for key in level
+        }
+        if "seed" in changed | {*self.set} or (self.tune and "train.lr" in changed | {*self.set}):
+            raise ValueError("seeds sets the seed, and tune sets train.lr: nothing else may")
+        for axis, level in (self.tune.at if self.tune else {}).items():
+            self.check_level(axis, label(level))
+        if self.baseline is not None:
+            self.check_level(next(iter(self.grid)), self.baseline)
+        return self
+
+    @property
+    def axes(self) -> dict[str, dict[str, dict[str, Any]]]:
+        """axis → level → the keys that it sets. A list is the values of the key it is named for."""
+        return {
+            axis: {name: keys or {} for name, keys in levels.items()}
+            if isinstance(levels, dict)
+            else {label(value): {axis: value} for value in levels}
+            for axis, levels in self.grid.items()
+        }
+
+    @property
+    def cells(self) -> list[Cell]:
+        axes = self.axes
+        return [
+            dict(zip(axes, levels, strict=True)) for levels in itertools.product(*axes.values())
+        ]
+
+    def check_level(self, axis: str, level: str) -> None:
+        if axis not in self.axes:
+            raise UserError(f"the grid has no axis {axis}; {suggest(axis, self.axes)}")
+        if level not in self.axes[axis]:
+            raise UserError(f"{axis} has no level {level}; {suggest(level, self.axes[axis])}")
+
+    def config(self, cell: Cell) -> Config:
+        """Checked, and sized where the `size.` keys ask for that."""
+        keys = dict(self.set)
+        for axis, level in cell.items():
+            keys |= self.axes[axis][level]
+        size = {key[5:]: keys.pop(key) for key in list(keys) if key.startswith("size.")}
+        overrides = [
+            f"{key}={json.dumps(value, ensure_ascii=False)}" for key, value in keys.items()
+        ]
+        try:
+            config = read_config(self.base, overrides)
+            resolve_layers(config)
+            return fit_size(config, Size.model_validate(size))
+        except ValidationError as error:
+            raise UserError(explain(error, list(keys_of(Size, "size.")), "size.")) from None
+        except UserError as error:
+            raise UserError(f"in {describe(cell)}: {error}") from None
+
+
+def label(value: Any) -> str:
+    if isinstance(value, list):
+        return " ".join(map(label, value))
+    return value if isinstance(value, str) else json.dumps(value)
+
+
+def describe(cell: Cell) -> str:
+    return ", ".join(f"{axis}={level}" for axis, level in cell.items())
+
+
+def read_sweep(source: ConfigSource) -> Sweep:
+    settings = read_settings(source, SHIPPED / "sweeps")
+    if not isinstance(source, Mapping) and isinstance(settings.get("base"), str):
+        beside = Path(source).parent / settings["base"]
+        settings["base"] = str(beside) if beside.is_file() else settings["base"]
+    try:
+        return Sweep.model_validate(settings)
+    except ValidationError as error:
+        keys = [*keys_of(Sweep), *keys_of(Tune, "tune."), *keys_of(Slurm, "slurm.")]
+        raise UserError(explain(error, keys)) from None

@@ -1,0 +1,95 @@
+"""Reports on sweeps whose results are written by hand."""
+
+import re
+from pathlib import Path
+
+import pandas as pd
+import pytest
+
+import stpnt_lab
+from stpnt_lab import Run
+from stpnt_lab.sweeps.folder import SweepFolder
+
+AWKWARD = "=<b>$x_1$ & 5% | \\bad{"
+
+
+def make_sweep(trained_run, losses, data=lambda model, seed: "same"):
+    """`losses` maps each model to its test loss for seeds 0, 1, ...; None is a diverged run."""
+    entries = []
+    for n, (model, by_seed) in enumerate(losses.items()):
+        for seed, loss in enumerate(by_seed):
+            run, results = Run(f"sweep/{n}-{seed}"), trained_run.results
+            results["fingerprints"]["data"] = data(model, seed)
+            if loss is None:
+                del results["valid"], results["test"]
+                results |= {"status": "diverged", "error": "not finite"}
+            else:
+                results["test"]["loss"] = loss
+                resets = [(8, loss + 1), (16, loss + 2)]
+                run.write_evaluations(
+                    [
+                        {"protocol": {"carry_state": False, "length": length}}
+                        | {"valid": {"loss": -x}, "test": {"loss": x}}
+                        for length, x in resets
+                    ]
+                )
+            run.write_results(results)
+            run.write_curves(trained_run.curves)
+            entry = {
+                "cell": {"model": model},
+                "stage": "final",
+                "seed": seed,
+                "lr": 0.1,
+                "width": 8,
+            }
+            entries.append(entry | {"folder": run.folder.name})
+    manifest = {"name": "trial", "axes": {"model": list(losses)}, "baseline": None, "runs": entries}
+    SweepFolder("sweep").write_manifest(manifest)
+    return stpnt_lab.report("sweep").parent
+
+
+def test_means_intervals_and_paired_differences(trained_run):
+    folder = make_sweep(
+        trained_run, {"a": [1.0, 2.0, 3.0], "b": [0.4, 1.5, 2.6], "c": [5.0, None, None]}
+    )
+    # Student's t for 2 degrees of freedom is 4.3027, and 4.3027 × 1 / √3 = 2.4841.
+    assert "| a | 2.0000 ± 2.4841 (n=3) |" in (folder / "test.md").read_text("utf-8")
+    assert "| c | 5.0000 (n=1; 2 diverged) |" in (folder / "test.md").read_text("utf-8")
+    assert "| b | −0.5000 ± 0.2484 (n=3) |" in (folder / "test-paired.md").read_text("utf-8")
+    assert r"a & 2.0000 $\pm$ 2.4841 (n=3) \\" in (folder / "test.tex").read_text("utf-8")
+    lengths = pd.read_csv(folder / "test-lengths.csv").set_index(["row", "column"])["mean"]
+    assert lengths["b"].to_dict() == pytest.approx({"reset every 8": 2.5, "reset every 16": 3.5})
+    assert (folder / "learning-curves.pdf").read_bytes().startswith(b"%PDF")
+
+
+def test_different_data_never_shares_a_column_or_a_pair(trained_run):
+    losses = {"a": [1.0, 2.0], "b": [3.0, 9.0]}
+    folder = make_sweep(trained_run, losses, lambda *run: "other" if run == ("b", 1) else "usual")
+    means = pd.read_csv(folder / "test.csv")[["row", "column", "mean"]].to_numpy().tolist()
+    usual, other = "loss (nats) [char usual]", "loss (nats) [char other]"
+    assert means == [["a", usual, 1.5], ["b", usual, 3.0], ["b", other, 9.0]]
+    assert pd.read_csv(folder / "test-paired.csv")["mean"].tolist() == [2.0]
+
+
+def test_a_name_stays_text_in_every_format(trained_run):
+    folder = make_sweep(trained_run, {AWKWARD: [1.0], "_b": [2.0]})
+    page = (folder / "report.html").read_text("utf-8")
+    assert "<b>" not in page
+    assert "=&lt;b&gt;$x_1$ &amp; 5%" in page
+    assert not re.search(r'(src|href)="(?!data:)', page)
+    assert pd.read_csv(folder / "test.csv")["row"][0] == f"'{AWKWARD}"
+    latex = r"=\textless{}b\textgreater{}\$x\_1\$ \& 5\% \textbar{} \textbackslash{}bad\{ &"
+    assert latex in (folder / "test.tex").read_text("utf-8")
+    assert r"| =\<b\>\$x\_1\$ \& 5% \| \\bad{ |" in (folder / "test.md").read_text("utf-8")
+
+
+def test_a_sweep_with_no_score_at_all_still_has_a_report(trained_run):
+    folder = make_sweep(trained_run, {"a": [None], "b": [None]})
+    assert "| a | 1 diverged |" in (folder / "test.md").read_text("utf-8")
+
+
+def test_a_lone_run_of_a_toy_task():
+    run = stpnt_lab.train("art", ["train.max_steps=2", "task.test_examples=100"], "toy")
+    table = pd.read_csv(stpnt_lab.report(run).with_name("by-kind.csv")).set_index("column")["mean"]
+    assert table["majority class"] == pytest.approx(100 * run.results["test"]["majority_rate"])
+    assert Path("toy/report/by-distance.png").is_file()
