@@ -74,8 +74,13 @@ def _window_starts(size: int, reading: Reading, seed: int, epoch: int) -> Tokens
     """[batch_size, steps]: windows that tile the text, as a ring, from a new offset an epoch."""
     random = np.random.default_rng([seed, epoch])
     windows = size // (reading.length * reading.batch_size) * reading.batch_size
-    order = np.arange(windows) if reading.carry_state else random.permutation(windows)
-    return (random.integers(size) + order * reading.length).reshape(reading.batch_size, -1)
+    if reading.carry_state:
+        # Only a small shift: a large one would have each row reread what another has just read.
+        shift = random.integers(reading.length * reading.batch_size) if epoch else 0
+        order, offset = np.arange(windows), np.random.default_rng([seed, 0]).integers(size) + shift
+    else:
+        order, offset = random.permutation(windows), random.integers(size)
+    return (offset + order * reading.length).reshape(reading.batch_size, -1)
 
 
 def count_tokens(tokens: Tokens, vocab_size: int) -> NDArray[np.int64]:

@@ -93,6 +93,7 @@ def one_layer(
                 axes.set_yscale("symlog", linthresh=1, linscale=0.4)
                 axes.yaxis.set_major_formatter(StrMethodFormatter("{x:,g}"))
                 axes.yaxis.set_minor_locator(NullLocator())
+            axes.tick_params(axis="x", length=0)
     for axes in panels[-1]:
         _label_tokens(axes, tokens[span])
     heads = [f"layer {layer}, head {n}" for n in range(len(lines))]

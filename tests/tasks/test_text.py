@@ -65,6 +65,13 @@ def test_carried_rows_go_on_where_they_stopped():
     assert torch.equal(task.batch(2).inputs[:, 0], task.batch(1).targets[:, -1])
 
 
+def test_carried_text_comes_round_about_once_an_epoch():
+    reading = Reading(length=5, batch_size=4, carry_state=True)
+    task = TextTask({"train": np.arange(10_000)}, TOKENIZER, reading, reading, seed=0)
+    starts = [task.batch(epoch * task.steps_per_epoch).inputs[0, 0].item() for epoch in range(9)]
+    assert 0 < max(starts) - min(starts) < 20
+
+
 def test_a_batch_depends_on_the_seed_and_step_alone():
     first = counting_task(False).batch(7).inputs
     assert not torch.equal(counting_task(False, seed=1).batch(7).inputs, first)
