@@ -1,10 +1,12 @@
 # Does STPNt beat the Linear Transformer and recurrent baselines on ART with replacement, at equal
-# size? And does bounded plasticity help? About 20 minutes on two cores.
+# size? And does bounded plasticity help?
 base: art
-set: {train.max_steps: 2500, size.parameters: 16000}
+set: {train.max_steps: 2000, train.validations: 4, size.parameters: 16000}
 grid:
   model:
     linear: {model.layers: [linear]}
+    # Without positions, one linear layer cannot tell which value came last.
+    linear, with positions: {model.layers: [linear], model.preset: thesis, model.conv: 4, model.norm: rms}
     stpnt-constant: {model.layers: [stpnt-constant]}
     stpnt-context: {model.layers: [stpnt-context]}
     stpnt-lstm: {model.layers: [stpnt-lstm]}
@@ -18,3 +20,4 @@ grid:
     stpn-rnn free: {model.layers: [stpn-rnn], model.plasticity: free}
 tune: {lr: [0.003, 0.01, 0.03]}
 seeds: [1, 2, 3]
+baseline: linear, with positions

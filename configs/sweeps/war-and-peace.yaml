@@ -1,7 +1,7 @@
 # Context against constant decay, one STPNt block against a stack of them, and bounded against free
-# plasticity. State is reset for all, which is fair to linear. About 30 minutes on two cores.
+# plasticity. State is reset for all, which is fair to linear.
 base: war-and-peace
-set: {model.width: 64, train.max_steps: 1000, train.batch_size: 8, train.carry_state: false, train.validations: 4}
+set: {model.width: 64, train.max_steps: 1000, train.batch_size: 8, train.carry_state: false, train.validations: 2}
 grid:
   model:
     linear: {model.layers: [linear, linear, linear, linear]}
@@ -14,7 +14,6 @@ grid:
     context free, then 3 linear:
       model.layers: [stpnt-context, linear, linear, linear]
       model.plasticity: free
-    lstm: {model.layers: [stpnt-lstm, stpnt-lstm, stpnt-lstm, stpnt-lstm]}
   model.preset: [modern, thesis]
 tune: {lr: [0.003, 0.008, 0.02]}
 seeds: [1, 2, 3]

@@ -9,14 +9,14 @@ class ShortConv(nn.Module):
 
     def __init__(self, width: int, size: int) -> None:
         super().__init__()
-        self.weight = nn.Parameter(torch.empty(size, width).uniform_(-1, 1) * size**-0.5)
+        self.taps = nn.Parameter(torch.empty(size, width).uniform_(-1, 1) * size**-0.5)
 
     def forward(self, x: Tensor, tail: Tensor | None) -> tuple[Tensor, Tensor]:
         B, T, width = x.shape
         if tail is None:
-            tail = self.weight.new_zeros(B, len(self.weight) - 1, width)
+            tail = self.taps.new_zeros(B, len(self.taps) - 1, width)
         padded = torch.cat([tail, x], 1)
-        y = self.weight[0] * padded[:, :T]
-        for shift in range(1, len(self.weight)):
-            y = torch.addcmul(y, self.weight[shift], padded[:, shift : shift + T])
+        y = self.taps[0] * padded[:, :T]
+        for shift in range(1, len(self.taps)):
+            y = torch.addcmul(y, self.taps[shift], padded[:, shift : shift + T])
         return y, padded[:, T:]

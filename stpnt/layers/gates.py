@@ -71,16 +71,16 @@ class ContextGate(nn.Module):
         super().__init__()
         self.log_decay = LearnedDecay(width, heads, decay, plasticity)
         self.gain_bias = nn.Parameter(torch.full((heads,), UNIT_GAIN))
-        self.project = self._projection(width)
+        self.projection = self._projection(width)
 
-    def _projection(self, features: int) -> nn.Linear:
+    def _projection(self, features: int) -> nn.Parameter:
+        """Zero, so that it starts as the constant gate, with its spread of windows."""
         heads, channels = self.log_decay.bias.shape
-        project = nn.Linear(features, heads * (channels + 1), bias=False)
-        nn.init.zeros_(project.weight)  # start as the constant gate, with its spread of windows
-        return project
+        return nn.Parameter(torch.zeros(heads * (channels + 1), features))
 
     def forward(self, x: Tensor, state: State) -> tuple[Tensor, Tensor, State]:
-        offsets = at_least_float32(self.project(x)).unflatten(-1, (len(self.gain_bias), -1))
+        offsets = at_least_float32(F.linear(x, self.projection))
+        offsets = offsets.unflatten(-1, (len(self.gain_bias), -1))
         gain = F.softplus(offsets[..., 0] + self.gain_bias)
         return self.log_decay(offsets[..., 1:]), gain, None
 
@@ -98,7 +98,7 @@ class LSTMGate(ContextGate):
     ) -> None:
         super().__init__(width, heads, decay, plasticity)
         self.lstm = LSTMCore(width, cell_size)
-        self.project = self._projection(cell_size)
+        self.projection = self._projection(cell_size)
 
     def forward(self, x: Tensor, state: State) -> tuple[Tensor, Tensor, State]:
         summary, state = self.lstm(x, state)

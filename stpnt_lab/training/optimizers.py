@@ -8,22 +8,21 @@ from torch import nn
 from stpnt_lab.config.schema import TrainConfig
 from stpnt_lab.training.muon import Muon
 
-SMALLEST_MATRIX = 32  # thinner ones are gates and convolutions, which Muon would drive too hard
-
 
 def build_optimizers(
     model: nn.Module, config: TrainConfig, dtype: torch.dtype
 ) -> list[torch.optim.Optimizer]:
-    """Muon, if chosen, takes the matrices of the stack, and AdamW all the rest.
+    """Muon, if chosen, takes the stack's matrices named `weight`, and AdamW all the rest.
 
-    Weight decay spares the stack's small tensors: on a gate's bias it would pull λ towards 1/2.
+    The name decides, not the size, or a narrower model would get another optimiser in silence.
+    Weight decay spares the stack's other tensors: on a gate's bias it would pull λ towards 1/2.
     """
     matrices, tables, small = [], [], []
     for name, parameter in model.named_parameters():
         inside = name.startswith("stack.")
         if parameter.ndim == 2 and not inside:
             tables.append(parameter)
-        elif parameter.ndim == 2 and "weight" in name and min(parameter.shape) >= SMALLEST_MATRIX:
+        elif parameter.ndim == 2 and "weight" in name.rpartition(".")[2]:
             matrices.append(parameter)
         else:
             small.append(parameter)

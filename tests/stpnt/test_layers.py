@@ -169,7 +169,7 @@ def test_softmax_matches_a_loop_with_complex_rotations(window):
 
 def test_convolution_matches_conv1d():
     conv, x = ShortConv(WIDTH, 4), torch.randn(2, 9, WIDTH)
-    wanted = F.conv1d(F.pad(x.mT, (3, 0)), conv.weight.T[:, None], groups=WIDTH).mT
+    wanted = F.conv1d(F.pad(x.mT, (3, 0)), conv.taps.T[:, None], groups=WIDTH).mT
     torch.testing.assert_close(conv(x, None)[0], wanted)
 
 

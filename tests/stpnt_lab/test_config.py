@@ -108,7 +108,7 @@ def test_an_entry_overrides_the_shared_options():
         2,
         2,
     )
-    assert (second.window, second.heads, len(second.conv.weight)) == (128, 3, 4)
+    assert (second.window, second.heads, len(second.conv.taps)) == (128, 3, 4)
 
 
 @pytest.mark.parametrize("encoding", ["utf-8-sig", "utf-16"])

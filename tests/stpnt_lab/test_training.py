@@ -12,9 +12,11 @@ from tensorboard.backend.event_processing.event_accumulator import EventAccumula
 
 import stpnt_lab
 from stpnt_lab import Run, UserError
+from stpnt_lab.config import read_config
 from stpnt_lab.config.schema import TrainConfig
+from stpnt_lab.models.building import build_model
 from stpnt_lab.training.muon import Muon
-from stpnt_lab.training.optimizers import learning_rate
+from stpnt_lab.training.optimizers import build_optimizers, learning_rate
 from tasks.text import TextTask
 
 NO_DROPOUT = [f"model.dropout.{kind}=0" for kind in ("input", "word", "residual", "output")]
@@ -180,6 +182,19 @@ def test_a_corpus_shorter_than_a_batch_is_refused_and_leaves_no_folder(train):
 def test_the_rate_follows_the_budget(schedule, rates):
     config = TrainConfig(max_steps=1, lr=1.0, warmup=0.2, schedule=schedule)
     assert [learning_rate(config, x) for x in (0.1, 0.2, 0.4, 1)] == pytest.approx(rates, abs=1e-6)
+
+
+def test_the_width_does_not_decide_which_optimiser_a_weight_gets():
+    def under_muon(width):
+        config = read_config("art", [f"model.width={width}", "model.layers=[lstm,stpnt-context]"])
+        model = build_model(config, 19)
+        chosen = set(
+            build_optimizers(model, config.train, torch.float32)[1].param_groups[0]["params"]
+        )
+        return [name for name, parameter in model.named_parameters() if parameter in chosen]
+
+    assert under_muon(4) == under_muon(256)
+    assert len(under_muon(4)) == 8  # two in each layer, and two in each MLP
 
 
 @pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16])
