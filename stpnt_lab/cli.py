@@ -109,6 +109,7 @@ def inspect(
         Path | None,
         typer.Option(metavar="FILE", help="By default, the start of the validation split."),
     ] = None,
+    tokens: Annotated[int, typer.Option(help="How much of the validation split.")] = 20_000,
     start: Annotated[int, typer.Option(help="The first token in the figures.")] = 0,
     shown: Annotated[int, typer.Option(help="How many tokens the figures show.")] = 64,
     out: Annotated[
@@ -119,12 +120,19 @@ def inspect(
 ) -> None:
     """Show λ and γ over a text, and measure what the gates are worth."""
     found = stpnt_lab.inspect(
-        run, file=text, start=start, shown=shown, device=device, trust_code=trust_code
+        run,
+        file=text,
+        tokens=tokens,
+        start=start,
+        shown=shown,
+        device=device,
+        trust_code=trust_code,
     )
     name = text.name if text else "validation"
     page = found.save(
         out or stpnt_lab.Run(run).figures / f"inspect-{name}", f"{run.name} on {name}"
     )
+    print("", *found.notes, sep="\n")
     if len(found.worth):
         print(found.worth.to_string(index=False, float_format="{:.4f}".format), end="\n\n")
     print(f"Page:   {page}\nFigure: {page.with_name('gates.png')}")

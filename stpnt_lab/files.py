@@ -35,6 +35,13 @@ def write(path: Path, content: str | bytes | memoryview) -> None:
         file.write(content.encode() if isinstance(content, str) else content)
 
 
+def remove_outputs(folder: Path, *stems: str) -> None:
+    """Earlier tables and figures, which would pass for current ones if they are not made again."""
+    for path in (path for stem in stems for path in folder.glob(f"{stem}.*")):
+        if path.suffix in (".md", ".tex", ".csv", ".png", ".pdf"):
+            path.unlink()
+
+
 def cache_folder() -> Path:
     if folder := os.environ.get("STPNT_CACHE"):
         return Path(folder).expanduser()

@@ -27,7 +27,7 @@ class PlasticAttention(nn.Module):
         y_t = φ(q_t)ᵀ S_t / (φ(q_t)ᵀ z_t + ε)      or, with norm="rms", rms_norm(φ(q_t)ᵀ S_t)
 
     The trace holds `decay` λ [B,T,H] (or [B,T,H,K] by channel), `gain` γ [B,T,H], and
-    `write` [B,T,H]: γ |φ(k)|₁, the weight that the token is really given.
+    `write`, shaped as λ is: γ φ(k) summed over what shares a λ, the weight that the token gets.
     """
 
     def __init__(
@@ -71,7 +71,7 @@ class PlasticAttention(nn.Module):
             y = F.rms_norm(y, (self.head_size,), eps=EPSILON)
 
         trace = {"decay": log_decay.exp().squeeze(-1), "gain": gain.squeeze(-1)}
-        trace["write"] = k.detach().sum(-1)
+        trace["write"] = k.detach() if log_decay.shape[-1] > 1 else k.detach().sum(-1)
         return self.out(y.flatten(2)), state, trace
 
     def _by_head(self, x: Tensor, log_decay: Tensor, gain: Tensor) -> tuple[Tensor, Tensor]:

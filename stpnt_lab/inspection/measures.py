@@ -17,43 +17,47 @@ from stpnt.ops import plastic_attention
 
 Arrays: TypeAlias = dict[str, NDArray[Any]]
 
-ARTICLE_TITLE = re.compile(r"^ ?= [^=\n][^\n]* = ?$", re.MULTILINE)
+# Between blank lines: the key of a sports table has lines such as " = Goals ; A = " too.
+ARTICLE_TITLE = re.compile(r"\n ?\n ?= [^=\n][^\n]* = ?(?=\n ?\n)")
 AROUND = np.arange(-20, 41)
 
 
 def mean_age(decay: Tensor, write: Tensor) -> Tensor:
     """The effective context window: how many tokens ago, on average, what the state holds came in.
 
-    mass_t = λ_t mass_{t-1} + w_t and aged_t = λ_t (aged_{t-1} + mass_{t-1}), each [T,H].
+    For each channel of [T,H,channels], mass_t = λ_t mass_{t-1} + w_t and
+    aged_t = λ_t (aged_{t-1} + mass_{t-1}). A head's window is its total aged over its total mass.
     """
     decay, write = decay.double(), write.double()
 
     def accumulate(added: Tensor) -> Tensor:
-        ones, v, log_decay = (
-            x[None, ..., None] for x in (torch.ones_like(added), added, decay.log())
-        )
-        return plastic_attention(ones, ones, v, log_decay, backend="chunked")[0][0, ..., 0]
+        v, log_decay = (x.reshape(1, len(x), -1, 1) for x in (added, decay.log()))
+        ones = torch.ones_like(v)
+        return plastic_attention(ones, ones, v, log_decay)[0].view(added.shape)
 
     mass = accumulate(write)
     earlier = torch.cat([torch.zeros_like(mass[:1]), mass[:-1]])
-    return (accumulate(decay * earlier) / mass).nan_to_num(0).float()
+    return (accumulate(decay * earlier).sum(2) / mass.sum(2)).nan_to_num(0).float()
 
 
 def measures(trace: Trace, reset_every: int | None) -> Arrays:
-    """The trace by head, with channels averaged, and what follows from it for each layer.
+    """The trace by head, and what follows from it for each layer.
 
     γ and the write strength have no scale of their own, so each also comes over its head's mean.
     """
-    found = {
-        name: value.float().reshape(len(value), value.shape[1] if value.ndim > 1 else 1, -1).mean(2)
+    channels = {
+        name: value.float().reshape(len(value), value.shape[1] if value.ndim > 1 else 1, -1)
         for name, value in trace.items()
     }
-    for name, value in list(found.items()):
+    found = {}
+    for name, value in channels.items():
         layer, _, measure = name.rpartition(".")
+        found[name] = by_head = value.sum(2) if measure == "write" else value.mean(2)
         if measure in ("gain", "write"):
-            found[f"{layer}.relative_{measure}"] = (value / value.mean(0)).nan_to_num(1)
-        if measure == "write" and f"{layer}.decay" in found:
-            decay = found[f"{layer}.decay"].clone()
+            found[f"{layer}.relative_{measure}"] = (by_head / by_head.mean(0)).nan_to_num(1)
+        decay = channels.get(f"{layer}.decay")
+        if measure == "write" and decay is not None and decay.shape == value.shape:
+            decay = decay.clone()
             decay[:: reset_every or len(decay)] = 0
             found[f"{layer}.window"] = mean_age(decay, value)
     return {name: value.numpy() for name, value in found.items()}

@@ -18,7 +18,7 @@ from stpnt_lab import figures
 from stpnt_lab.config import Config
 from stpnt_lab.data.corpus import file_tokens
 from stpnt_lab.experiment import evaluation_reading, prepare
-from stpnt_lab.files import write
+from stpnt_lab.files import remove_outputs, write
 from stpnt_lab.hardware import evaluating
 from stpnt_lab.inspection import drawing, measures
 from stpnt_lab.inspection.page import page_data
@@ -28,7 +28,7 @@ from stpnt_lab.pages import write_csv, write_page
 from stpnt_lab.reports.tables import Table
 from stpnt_lab.run_folder import Run
 from stpnt_lab.trained import load_as, trusted_config
-from tasks.text import Tokens, score, trace_stream
+from tasks.text import Tokens, score, trace_stream, unknown_share
 from tasks.tokenizer import Tokenizer
 
 MAX_TOKENS, MAX_FILE_BYTES = 1_000_000, 2**25
@@ -54,7 +54,7 @@ class Inspection:
     worth: pd.DataFrame
     """Scores with the gates frozen at their means."""
     figures: dict[str, Figure]
-    reset_every: int | None
+    notes: list[str]
 
     @property
     def figure(self) -> Figure:
@@ -63,6 +63,7 @@ class Inspection:
     def save(self, folder: str | os.PathLike[str], title: str = "λ and γ") -> Path:
         """Write the arrays, tables, figures and page, and return the path of the page."""
         folder, buffer = Path(folder), io.BytesIO()
+        remove_outputs(folder, "layer-*", "articles", "worth")
         stored = self.arrays | {f"untrained.{name}": x for name, x in self.untrained.items()}
         stored |= {"tokens": np.array(self.tokens), "format_version": np.array(ARRAYS_VERSION)}
         stored |= {} if self.losses is None else {"loss": self.losses}
@@ -70,7 +71,7 @@ class Inspection:
         write(folder / "arrays.npz", buffer.getbuffer())
         write_csv(folder / "tokens.csv", self.token_means)
 
-        caption = "Each head's λ or γ is held at its mean over this text, with no retraining."
+        caption = "Each head's λ or γ is held at its mean, with no retraining."
         shown = self.worth.map(lambda x: f"{x:.4f}" if isinstance(x, float) else x)
         worth = [Table("worth", "What the gates are worth", caption, shown, self.worth)]
         for table in (worth := worth if len(self.worth) else []):
@@ -80,12 +81,9 @@ class Inspection:
             (captions.get(name, name.replace("-", " ").title()), figures.save(figure, folder, name))
             for name, figure in self.figures.items()
         ]
-        state = (
-            f"reset every {self.reset_every:,} tokens" if self.reset_every else "carried throughout"
-        )
         write_page(
             folder / "text.html", "inspection.html", title=title, tables=worth, figures=drawn,
-            notes=[f"{len(self.tokens):,} tokens, state {state}. Point at one for its value."],
+            notes=self.notes,
             data=page_data(self.tokens, self.arrays, self.untrained, self.losses, self.token_means),
             min_count=_min_count(self.tokens), appendix=[],
         )  # fmt: skip
@@ -97,19 +95,22 @@ def inspect(
     text: str | None = None,
     *,
     file: str | os.PathLike[str] | None = None,
+    tokens: int = DEFAULT_TOKENS,
     start: int = 0,
     shown: int = 64,
     device: str = "auto",
     trust_code: bool = False,
 ) -> Inspection:
-    """Read `text`, or `file`, or else the start of the validation split, as the run is evaluated.
+    """Read `text`, or `file`, or else so many `tokens` of validation, as the run is evaluated.
 
     The figures show `shown` tokens from `start` on; all else covers the whole text.
     """
     run = Run(run)
     config = trusted_config(run, [f"device={device}"], trust_code)
     model, tokenizer = load_as(run, config)
-    ids = _tokens(config, tokenizer, text, file)
+    if not 1 <= tokens <= MAX_TOKENS:
+        raise UserError(f"inspect reads 1 to {MAX_TOKENS:,} tokens")
+    ids = _tokens(config, tokenizer, text, file, tokens)
     if not 0 <= start < len(ids) or not 1 <= shown <= 400:
         raise UserError(f"start must be below the {len(ids):,} tokens read, and shown 1 to 400")
     reading, is_text = evaluation_reading(config), config.task.kind == "text"
@@ -133,25 +134,34 @@ def inspect(
         worth = _worth(model, trace, lambda subject: score(subject, ids, tokenizer, reading))
     else:
         task = prepare(config, tokenizer).task
+        with evaluating(model):  # the means, too, come from the examples that are scored
+            examples = _tokens(config, tokenizer, None, None, DEFAULT_TOKENS)
+            trace = trace_stream(model, examples, reset_every)[1]
         worth = _worth(model, trace, lambda subject: task.evaluate(subject, "valid"))
-    tokens = tokenizer.spell(ids.tolist())
-    means = measures.token_means(tokens, arrays, _min_count(tokens))
-    drawn = _draw(tokens, arrays, untrained, slice(start, start + shown))
+    spelt = tokenizer.spell(ids.tolist())
+    means = measures.token_means(spelt, arrays, _min_count(spelt))
+    drawn = _draw(spelt, arrays, untrained, slice(start, start + shown))
+    state = f"reset every {reset_every:,} tokens" if reset_every else "carried throughout"
+    notes = [f"{len(ids):,} tokens, {unknown_share(ids, tokenizer):.2%} unknown; state {state}."]
+    if worth.empty:
+        notes.append("The context window and frozen gates are for plastic attention layers only.")
     losses = losses if is_text else None
-    return Inspection(tokens, arrays, untrained, losses, means, worth, drawn, reset_every)
+    return Inspection(spelt, arrays, untrained, losses, means, worth, drawn, notes)
 
 
 def _min_count(tokens: list[str]) -> int:
     return min(20, 1 + len(tokens) // 2000)
 
 
-def _tokens(config: Config, tokenizer: Tokenizer, text: str | None, file: Any) -> Tokens:
+def _tokens(
+    config: Config, tokenizer: Tokenizer, text: str | None, file: Any, count: int
+) -> Tokens:
     if text is not None and file is not None:
         raise UserError("give a text or a file, not both")
     if text is None and file is None:
         task: Any = prepare(config, tokenizer).task
         valid = task.splits["valid"] if tokenizer.lead else task.examples("valid").inputs.flatten()
-        return np.array(valid[:DEFAULT_TOKENS], np.int64)
+        return np.array(valid[:count], np.int64)
     if (len(text) if text is not None else Path(file).stat().st_size) > MAX_FILE_BYTES:
         raise UserError(f"inspect reads up to {MAX_TOKENS:,} tokens, from up to 32 MiB of text")
     try:

@@ -2,13 +2,14 @@
 
 import math
 from collections.abc import Iterator
+from typing import Any
 
 import pandas as pd
 from matplotlib.figure import Figure
 from matplotlib.ticker import NullLocator, StrMethodFormatter
 
 from stpnt_lab.figures import COLOURS, MARKERS, new_figure
-from stpnt_lab.reports.comparison import ACCURACY, Comparison
+from stpnt_lab.reports.comparison import ACCURACY, MAJORITY, Comparison
 from stpnt_lab.reports.tables import summarise
 from stpnt_lab.run_folder import Run
 
@@ -28,34 +29,37 @@ def charts(comparison: Comparison) -> Iterator[tuple[str, str, Figure]]:
     labels = "step", "validation loss (nats)"
     yield "learning-curves", "Learning curves", _lines(comparison, pd.DataFrame(curves), *labels)
 
-    def panels(without: list[str]) -> pd.Series:
-        axes = [axis for axis in comparison.other_axes if axis not in without]
-        names = pd.Series(comparison.levels(runs, axes), runs.index)
-        along_task = (
-            any(axis.startswith("task.") for axis in without) and comparison.metric is ACCURACY
-        )
-        return names if along_task else comparison.apart(runs, names)
+    def panels(points: pd.DataFrame, along: str | None) -> pd.Series:
+        axes = [axis for axis in comparison.other_axes if axis != along]
+        names = pd.Series(comparison.levels(points, axes), points.index)
+        is_difficulty = str(along).startswith("task.") and comparison.metric is ACCURACY
+        return names if is_difficulty else comparison.apart(points, names)
 
-    for number, axis in enumerate(comparison.other_axes):
-        x = pd.to_numeric(runs[axis], errors="coerce")
+    size_axis = None
+    for number, axis in enumerate(comparison.other_axes, 1):
+        points = comparison.with_majority().dropna(subset="test")
+        x = pd.to_numeric(points[axis], errors="coerce")
         if x.notna().all() and x.nunique() > 1:
-            points = runs.assign(x=x, y=runs["test"], panel=panels([axis]))
+            points = points.assign(x=x, y=points["test"], panel=panels(points, axis))
             yield (
-                f"by-axis-{number + 1}",
+                f"by-axis-{number}",
                 f"Score by {axis}",
                 _lines(comparison, points, axis, score, True),
             )
+            # An axis is a line through state sizes only if each level gives a size of its own.
+            lines = runs.groupby([runs["row"], panels(runs, axis)])
+            own_sizes = (lines["state_bytes"].nunique() == lines[axis].nunique()).all()
+            if own_sizes and axis.startswith(("size.", "model.")):
+                size_axis = size_axis or axis
 
-    sizes = [axis for axis in comparison.other_axes if axis.startswith(("size.", "model."))]
-    points = runs.assign(x=runs["state_bytes"], y=runs["test"], panel=panels(sizes[:1]))
+    points = runs.assign(x=runs["state_bytes"], y=runs["test"], panel=panels(runs, size_axis))
     if points["x"].nunique() > 1:
-        yield (
-            "by-state-size",
-            "Score by state size",
-            _lines(comparison, points, "state (bytes)", score, True),
-        )
+        figure = _lines(comparison, points, "state (bytes)", score, True)
+        yield "by-state-size", "Score by state size", figure
 
-    if comparison.metric is ACCURACY and len(points := comparison.by_group("distance")):
+    if comparison.metric is ACCURACY and len(
+        points := comparison.by_group("distance").dropna(subset="test")
+    ):
         points = points.assign(
             x=points["group"].str.split("-").str[-1].astype(int), y=points["test"]
         )
@@ -79,23 +83,27 @@ def _lines(
     across = min(len(names), PANELS_ACROSS)
     down = math.ceil(len(names) / across)
     figure = new_figure(max(4.6, 3.2 * across) + 2, 0.4 + 2.8 * down)
-    rows, handles = comparison.axes[comparison.first_axis], {}
+    rows = [*comparison.axes[comparison.first_axis], MAJORITY]
+    handles: dict[int, Any] = {}
     for place, name in enumerate(names, 1):
         axes, panel = figure.add_subplot(down, across, place), summary[summary["panel"] == name]
         for row, line in panel.groupby("row", sort=False):
             n = rows.index(row)
+            if row == MAJORITY:
+                handles[n] = axes.plot(line["x"], line["mean"], ":", color="0.4")
+                continue
             handles[n] = axes.errorbar(
                 line["x"], line["mean"], line["interval"], color=COLOURS[n % len(COLOURS)],
                 marker=MARKERS[(n + n // len(MARKERS)) % len(MARKERS)], markersize=4,
                 linewidth=1.2, elinewidth=0.6, capsize=1.5,
             )  # fmt: skip
-        # With few seeds one wide interval would flatten every line, so the means set the range.
-        low, high = panel["mean"].min(), panel["mean"].max()
-        margin = 0.1 * (high - low) or 0.05 * abs(high) or 1
-        axes.set(xlabel=x, ylabel=y, ylim=(low - margin, high + margin))
+        low, high = axes.get_ylim()  # an interval may reach past what the score can be
+        axes.set(xlabel=x, ylabel=y, ylim=(max(low, -2), min(high, 102) if "%" in y else high))
+        if "%" not in y and low < 0:
+            axes.set_ylim(bottom=0)
         axes.set_title(name if len(names) > 1 else "", wrap=True)
         axes.grid(axis="y", alpha=0.25)
-        if by_size and panel["x"].min() > 0:
+        if by_size and 0 < 4 * panel["x"].min() <= panel["x"].max():
             axes.set_xscale("log", base=2)
             if panel["x"].nunique() <= 8 and x != "state (bytes)":
                 axes.set_xticks(panel["x"].unique())

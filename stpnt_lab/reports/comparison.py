@@ -13,8 +13,19 @@ from stpnt_lab.run_folder import Run
 from stpnt_lab.sweeps.folder import listing, scores_of, table
 
 SPLITS = {"test": "Test", "valid": "Validation"}
+MAJORITY = "majority class"
 INTERVALS = "Mean ± half of Student's 95% interval, over n seeds."
-FACTS = ("data", "tokenizer", "code", "non_embedding_parameters", "state_bytes", "steps", "seconds")
+FACTS = (
+    "data",
+    "tokenizer",
+    "code",
+    "non_embedding_parameters",
+    "state_bytes",
+    "steps",
+    "seconds",
+    "eval_length",
+    "carry_state",
+)
 
 
 @dataclass(frozen=True)
@@ -54,7 +65,17 @@ class Comparison:
         self.tuning = runs[runs["stage"] == "tuning"]
         self.runs = self.scored(runs[runs["stage"] == "final"])
         self.runs["column"] = self.apart(self.runs, self.runs["setting"])
+        self._flag_mixed_protocols()
         self.finished = self.runs[self.runs["status"] == "finished"]
+
+    def _flag_mixed_protocols(self) -> None:
+        """In the column's name, so that the warning travels with the table into a paper."""
+        known = self.runs.dropna(subset="eval_length")
+        for column, runs in known.groupby("column"):
+            protocols = dict.fromkeys(map(_protocol, runs["carry_state"], runs["eval_length"]))
+            if len(protocols) > 1:
+                flagged = f"{column} [rows differ: {' or '.join(protocols)}]"
+                self.runs["column"] = self.runs["column"].replace(column, flagged)
 
     @staticmethod
     def levels(runs: pd.DataFrame, axes: list[str]) -> list[str]:
@@ -81,7 +102,7 @@ class Comparison:
 
     def tables(self) -> Iterator[Table]:
         for split, word in SPLITS.items():
-            yield self._table(split, f"{word} {self.metric.name}", self.runs, split)
+            yield self._table(split, f"{word} {self.metric.name}", self.with_majority(), split)
         yield from self._differences()
         yield from self._lengths()
         if self.metric is ACCURACY:
@@ -102,16 +123,22 @@ class Comparison:
                 f"{split}-paired", title, paired, "difference", sign="+", caption=caption
             )
 
+    def _with_absent(self, rows: list[dict[str, Any]]) -> pd.DataFrame:
+        """Rows by `group` from finished runs, and for each group the runs that have no value."""
+        absent = self.runs[self.runs["status"] != "finished"].to_dict("records")
+        groups = dict.fromkeys(row["group"] for row in rows)
+        blanks = [run | {"group": group} for run in absent for group in groups]
+        return pd.DataFrame(rows + blanks, columns=[*self.runs.columns, "group"])
+
     def _lengths(self) -> Iterator[Table]:
         rows = []
-        for _, run in self.finished.iterrows():
+        for run in self.finished.to_dict("records"):
             for scores in Run(run["folder"]).evaluations:
-                read = scores["protocol"]
-                window = "carried" if read["carry_state"] else f"reset every {read['length']}"
-                rows.append({**run, **scores_of(scores), "row": run["cell"], "window": window})
+                group = _protocol(scores["protocol"]["carry_state"], scores["protocol"]["length"])
+                rows.append(run | scores_of(scores) | {"group": group})
         if rows:
-            runs = self.scored(pd.DataFrame(rows))
-            runs["column"] = self.apart(runs, runs["window"])
+            runs = self.scored(self._with_absent(rows))
+            runs["row"], runs["column"] = runs["cell"], self.apart(runs, runs["group"])
             for split, word in SPLITS.items():
                 title = f"{word} {self.metric.name} by training and evaluation length"
                 yield self._table(f"{split}-lengths", title, runs, split)
@@ -119,20 +146,22 @@ class Comparison:
     def by_group(self, group: str) -> pd.DataFrame:
         """Test accuracy for each `kind` of query or band of `distance`."""
         rows = []
-        for _, run in self.finished.iterrows():
-            test = Run(run["folder"]).results["test"]
-            parts = {name: part["accuracy"] for name, part in test[f"by_{group}"].items()}
-            parts |= {"majority class": test["majority_rate"]} if group == "kind" else {}
-            rows += [
-                {**run, "group": name, "test": 100 * accuracy} for name, accuracy in parts.items()
-            ]
-        runs = pd.DataFrame(rows, columns=[*self.finished.columns, "group"])
+        for run in self.finished.to_dict("records"):
+            parts = Run(run["folder"]).results["test"][f"by_{group}"]
+            rows += [run | {"group": n, "test": 100 * x["accuracy"]} for n, x in parts.items()]
+        runs = self._with_absent(rows)
         runs["panel"] = runs["column"]
-        if runs["panel"].nunique() > 1:
-            runs["column"] = runs["panel"] + ": " + runs["group"]
-        else:
-            runs["column"] = runs["group"]
+        several = runs["panel"].nunique() > 1
+        runs["column"] = runs["panel"] + ": " + runs["group"] if several else runs["group"]
         return runs
+
+    def with_majority(self) -> pd.DataFrame:
+        """The runs, and for a toy task a row that always gives the commonest answer."""
+        if self.metric is not ACCURACY:
+            return self.runs
+        guesses = self.finished.drop_duplicates(["column", "seed"])
+        rates = {split: 100 * guesses[f"{split}_majority_rate"] for split in SPLITS}
+        return pd.concat([self.runs, guesses.assign(row=MAJORITY, **rates)], ignore_index=True)
 
     def appendix(self) -> Iterator[Table]:
         def values(column: pd.Series) -> str:
@@ -140,7 +169,7 @@ class Comparison:
             return " / ".join(f"{x:,.10g}" if isinstance(x, float | int) else str(x) for x in known)
 
         facts = ["width", "non_embedding_parameters", "state_bytes", "lr", "steps"]
-        facts += [fact for fact in ("eval_length", "carry_state") if fact in self.runs]
+        facts += [] if self.metric is ACCURACY else ["eval_length", "carry_state"]
         cells = self.runs.groupby("cell", sort=False)
         shown = cells[facts].agg(values).assign(seconds=cells["seconds"].agg(_mean_seconds))
         shown = shown.reset_index().rename(columns=lambda name: name.replace("_", " "))
@@ -152,9 +181,12 @@ class Comparison:
             caption = "Validation loss with the tuning seed. The lowest in each row set the rate."
             yield self._table("tuning", "Tuning", trials, "loss", digits=4, caption=caption)
 
-        unfinished = self.runs[self.runs["status"].isin(["failed", "diverged"])]
+        stalled = self.tuning[self.tuning["status"] == "failed"]
+        unfinished = pd.concat(
+            [stalled, self.runs[self.runs["status"].isin(["failed", "diverged"])]]
+        )
         if len(unfinished):
-            shown = unfinished[["cell", "seed", "status", "error"]]
+            shown = unfinished[["cell", "stage", "seed", "status", "error"]]
             yield Table(
                 "unfinished", "Runs without a score", "No mean includes them.", shown, shown
             )
@@ -172,3 +204,7 @@ class Comparison:
 
 def _mean_seconds(seconds: pd.Series) -> str:
     return f"{seconds.astype(float).mean():.0f}" if seconds.count() else ""
+
+
+def _protocol(carry_state: bool, length: float) -> str:
+    return "carried" if carry_state else f"reset every {length:.0f}"

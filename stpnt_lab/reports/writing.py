@@ -4,6 +4,7 @@ import os
 from pathlib import Path
 
 from stpnt_lab import figures
+from stpnt_lab.files import remove_outputs
 from stpnt_lab.pages import write_page
 from stpnt_lab.reports.charts import charts
 from stpnt_lab.reports.comparison import Comparison
@@ -13,6 +14,9 @@ def report(path: str | os.PathLike[str]) -> Path:
     """Write into `report/` in that folder, and return the path of the page."""
     comparison, folder = Comparison(path), Path(path).expanduser() / "report"
     tables, appendix = list(comparison.tables()), list(comparison.appendix())
+    remove_outputs(
+        folder, "*-paired", "*-lengths", "by-*", "learning-curves", "tuning", "unfinished"
+    )
     for table in tables + appendix:
         table.save(folder)
     with figures.style():

@@ -11,7 +11,7 @@ from stpnt_lab.messages import UserError
 from stpnt_lab.run_folder import Run
 from stpnt_lab.sweeps.job import error_file, status_of
 
-SCORES = ("loss", "perplexity", "accuracy")
+SCORES = ("loss", "perplexity", "accuracy", "majority_rate")
 
 
 class SweepFolder(Folder):

@@ -31,7 +31,7 @@ class Job:
         status = status_of(run)
         stored = [entry["overrides"] for entry in run.evaluations]
         if status == "finished" and any(wanted not in stored for wanted in self.evaluations):
-            return "failed" if error_file(run).exists() else "pending"
+            return "pending"
         return status
 
     def fail(self, reason: str) -> None:
@@ -59,9 +59,9 @@ def error_file(run: Run) -> Path:
 
 
 def status_of(run: Run) -> str:
-    if run.results_file.is_file():
-        return str(run.results["status"])
-    return "failed" if error_file(run).exists() else "pending"
+    """A run that trained, and then failed in a further evaluation, has failed."""
+    status = str(run.results["status"]) if run.results_file.is_file() else "pending"
+    return "failed" if status != "diverged" and error_file(run).exists() else status
 
 
 def serve(device: str | None) -> None:

@@ -12,7 +12,9 @@ import pandas as pd
 from stpnt_lab import provenance
 from stpnt_lab.config import Config, ConfigSource, read_config
 from stpnt_lab.config.reading import key_of
-from stpnt_lab.messages import note
+from stpnt_lab.config.tasks import TextConfig
+from stpnt_lab.data.corpus import load_corpus
+from stpnt_lab.messages import UserError, note
 from stpnt_lab.run_folder import Run
 from stpnt_lab.sweeps.folder import SweepFolder, table
 from stpnt_lab.sweeps.job import Job, error_file
@@ -87,9 +89,9 @@ class _Plan:
         )
 
     def final(self, cell: Cell) -> list[Job]:
-        """Nothing until the cell's tuning is over. If no rate worked, the lowest is used."""
+        """Nothing until every rate has had its trial. If all diverged, the lowest is used."""
         trials = self.tuning(cell)
-        if any(job.status == "pending" for job in trials):
+        if any(job.status not in ENDED for job in trials):
             return []
 
         def rank(job: Job) -> tuple[float, float]:
@@ -129,10 +131,20 @@ class _Plan:
         }
 
 
+def _check_data(done: list[Job]) -> None:
+    """A run's folder is named after its config, which says where the text is but not what it is."""
+    on_text = (job for job in done if job.config["task"]["kind"] == "text")
+    for job in {Run(job.folder).manifest["data"]: job for job in on_text}.values():
+        run, text = Run(job.folder), TextConfig(**job.config["task"])
+        if load_corpus(text, run.tokenizer()).fingerprint != run.manifest["data"]:
+            raise UserError(f"the data changed since {run.folder} ran; choose another --out")
+
+
 def _run(planned: list[Job], spec: Sweep, folder: SweepFolder) -> None:
     jobs = list({job.folder: job for job in planned}.values())
     done = [job for job in jobs if job.status in ENDED]
     if done:
+        _check_data(done)
         stale = sum(
             Run(job.folder).results["fingerprints"]["code"]
             != provenance.code_fingerprint(read_config(job.config))

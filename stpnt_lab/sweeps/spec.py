@@ -2,6 +2,7 @@
 
 import itertools
 import json
+import re
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Annotated, Any, Literal, Self, TypeAlias
@@ -19,18 +20,11 @@ Cell: TypeAlias = dict[str, str]
 """The name of one level on each axis."""
 
 MAX_RUNS = 100_000
-# What a run's table row and folder are named by, so no axis may be.
-RESERVED = (
-    "seed",
-    "stage",
-    "status",
-    "folder",
-    "lr",
-    "width",
-    "data",
-    "tokenizer",
-    "code",
-    "error",
+# Columns of the table of runs and of a report's working, which an axis would be mistaken for.
+RESERVED = re.compile(
+    "seed|stage|status|folder|lr|width|data|tokenizer|code|error|steps|seconds|state_bytes"
+    "|(non_embedding_)?parameters|carry_state|eval_length|(valid|test)(_.*)?"
+    "|row|column|cell|setting|source|group|panel|loss|difference|x|y"
 )
 
 
@@ -68,8 +62,10 @@ class Sweep(Section):
         runs = len(self.seeds) + (len(self.tune.lr) if self.tune else 0)
         for axis, levels in self.axes.items():
             runs *= len(levels)
-            if axis in RESERVED:
-                raise ValueError(f"an axis cannot be named {axis}")
+            if RESERVED.fullmatch(axis):
+                raise ValueError(
+                    f"an axis cannot be named {axis}, which is a column of the results"
+                )
             if not levels or len(levels) != len(self.grid[axis]):
                 raise ValueError(f"the axis {axis} is empty or repeats a level")
         if runs > MAX_RUNS:

@@ -15,11 +15,11 @@ TEXT = "apple apple\ndwarf dwarf\n" * 10
 
 
 def test_the_window_is_the_weighted_mean_age():
-    decay, write = torch.rand(70, 2), torch.rand(70, 2)
+    decay, write = torch.rand(70, 2, 3), torch.rand(70, 2, 3)
     decay[30] = 0
     for t, got in enumerate(measures.mean_age(decay, write)):
         weights = torch.stack([write[j] * decay[j + 1 : t + 1].prod(0) for j in range(t + 1)])
-        wanted = (torch.arange(t, -1, -1)[:, None] * weights).sum(0) / weights.sum(0)
+        wanted = (torch.arange(t, -1, -1)[:, None] * weights.sum(2)).sum(0) / weights.sum((0, 2))
         torch.testing.assert_close(got, wanted)
 
 
@@ -30,13 +30,10 @@ def test_the_window_of_steady_gates_and_after_a_reset():
     assert window[300].tolist() == [0, 0]
 
 
-def test_article_starts_skip_section_titles():
-    tokens = (
-        [" x"] * 30
-        + ["\n", " =", " A", " =", "\n", " =", " =", " B", " =", " =", "\n"]
-        + [" x"] * 50
-    )
-    assert measures.article_starts(tokens).tolist() == [31]
+def test_article_starts_skip_section_titles_and_table_keys():
+    lines = ["\n", "\n", "=", "A", "=", "\n", "\n", "=", "=", "B", "=", "=", "\n", "\n", "x", "\n", "=", "Goals", ";", "A", "=", "\n", "\n"]
+    tokens = [" x"] * 30 + [word if word == "\n" else f" {word}" for word in lines] + [" x"] * 50
+    assert measures.article_starts(tokens).tolist() == [32]
 
 
 def test_token_means():

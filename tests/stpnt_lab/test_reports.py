@@ -59,6 +59,7 @@ def test_means_intervals_and_paired_differences(trained_run):
     assert r"a & 2.0000 $\pm$ 2.4841 (n=3) \\" in (folder / "test.tex").read_text("utf-8")
     lengths = pd.read_csv(folder / "test-lengths.csv").set_index(["row", "column"])["mean"]
     assert lengths["b"].to_dict() == pytest.approx({"reset every 8": 2.5, "reset every 16": 3.5})
+    assert "(n=1; 2 diverged)" in (folder / "test-lengths.md").read_text("utf-8")
     assert (folder / "learning-curves.pdf").read_bytes().startswith(b"%PDF")
 
 
@@ -88,8 +89,20 @@ def test_a_sweep_with_no_score_at_all_still_has_a_report(trained_run):
     assert "| a | 1 diverged |" in (folder / "test.md").read_text("utf-8")
 
 
+def test_mixed_protocols_are_named_and_old_tables_go(trained_run):
+    folder = make_sweep(trained_run, {"a": [1.0], "b": [2.0]})
+    run = Run("sweep/1-0")
+    run.write_results(run.results | {"protocol": run.results["protocol"] | {"carry_state": False}})
+    stpnt_lab.report("sweep")
+    assert "rows differ: carried or reset every 24" in (folder / "test-paired.tex").read_text(
+        "utf-8"
+    )
+    make_sweep(trained_run, {"a": [1.0]})
+    assert not (folder / "test-paired.tex").exists()
+
+
 def test_a_lone_run_of_a_toy_task():
     run = stpnt_lab.train("art", ["train.max_steps=2", "task.test_examples=100"], "toy")
-    table = pd.read_csv(stpnt_lab.report(run).with_name("by-kind.csv")).set_index("column")["mean"]
+    table = pd.read_csv(stpnt_lab.report(run).with_name("test.csv")).set_index("row")["mean"]
     assert table["majority class"] == pytest.approx(100 * run.results["test"]["majority_rate"])
     assert Path("toy/report/by-distance.png").is_file()

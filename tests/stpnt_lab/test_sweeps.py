@@ -13,6 +13,8 @@ import stpnt_lab
 from stpnt_lab import Run, UserError, provenance
 from stpnt_lab.config import read_config
 from stpnt_lab.config.reading import SHIPPED
+from stpnt_lab.reports.charts import charts
+from stpnt_lab.reports.comparison import Comparison
 from stpnt_lab.sweeps import running
 from stpnt_lab.sweeps.launchers import divide_machine
 from stpnt_lab.sweeps.sizing import Size, fit_size, measure
@@ -88,6 +90,40 @@ def test_a_restart_does_only_what_is_new(config, in_this_process, monkeypatch, c
     assert edited["steps"].tolist() == [5, 5]
 
 
+def test_a_crash_in_tuning_or_evaluation_is_no_result(config, in_this_process, monkeypatch):
+    def crash(*_, **__):
+        raise MemoryError
+
+    spec = {"base": str(config), "seeds": [1], "tune": {"lr": [0.02]}, "evaluate": {"lengths": [6]}}
+    for broken, statuses in [
+        ("train", ["failed", "pending"]),
+        ("evaluate", ["finished", "failed"]),
+    ]:
+        with monkeypatch.context() as patch:
+            patch.setattr(stpnt_lab, broken, crash)
+            assert stpnt_lab.sweep(spec, "out")["status"].tolist() == statuses
+            assert "MemoryError" in stpnt_lab.report("out").read_text("utf-8")
+    assert stpnt_lab.sweep(spec, "out")["status"].tolist() == ["finished"] * 2
+
+
+def test_changed_text_is_refused(config, text_file, in_this_process):
+    spec = {"base": str(config), "seeds": [1], "set": {"task.path": "mine.txt"}}
+    Path("mine.txt").write_text(text_file.read_text())
+    stpnt_lab.sweep(spec, "out")
+    Path("mine.txt").write_text(text_file.read_text()[::-1])
+    with pytest.raises(UserError, match="the data changed"):
+        stpnt_lab.sweep(spec, "out")
+
+
+def test_state_size_is_a_line_only_along_an_axis_that_changes_it(config, in_this_process):
+    grid = {"model": {"a": {}}, "model.mlp_ratio": [0, 1], "model.heads": [2, 4]}
+    stpnt_lab.sweep(
+        {"base": str(config), "seeds": [1], "set": {"train.max_steps": 1}, "grid": grid}, "out"
+    )
+    figure = {name: figure for name, _, figure in charts(Comparison("out"))}["by-state-size"]
+    assert [axes.get_title() for axes in figure.axes] == ["model.mlp_ratio=0", "model.mlp_ratio=1"]
+
+
 def test_failures_stay_in_the_table_and_stop_nothing(config):
     spec = {"base": str(config), "seeds": [1], "workers": 2}
     runs = stpnt_lab.sweep(
@@ -161,6 +197,7 @@ def test_sizing_takes_the_largest_model_within_the_budget(trained_run):
         ({"set": {"size.params": 5}}, "did you mean size.parameters"),
         ({"tune": {"lr": [0.1], "seed": 1}}, "seeds must differ"),
         ({"tune": {"lr": [0.1]}, "set": {"train.lr": 1}}, "tune sets train.lr"),
+        ({"grid": {"steps": {"few": {}}}}, "cannot be named steps"),
         ({"baseline": "bse"}, "did you mean base"),
         ({"grid": {f"axis{n}": list(range(10)) for n in range(9)}}, "more than the limit"),
     ],
