@@ -6,6 +6,7 @@ READY = $(if $(filter .venv/bin/python,$(PY)),.venv/installed)
 .PHONY: demo setup test lint bench gpu-check
 
 demo: $(READY)
+	rm -rf runs/demo
 	$(PY) -m stpnt_lab train quickstart --out runs/demo
 	@$(PY) -m stpnt_lab inspect runs/demo
 

@@ -8,6 +8,8 @@ from torch import Tensor, nn
 
 from stpnt.state import index, reset, tensors
 
+SINGLE_STEPS = 70
+
 
 class ContractError(AssertionError):
     """A layer breaks the rule that the message names."""
@@ -54,11 +56,13 @@ def _check_shapes(layer: nn.Module, x: Tensor) -> None:
     _require(isinstance(trace, dict), "the trace must be a dict of tensors")
     for name, value in trace.items():
         _require(value.shape[:2] == x.shape[:2], f"trace[{name!r}] must be [batch, time, ...]")
+        _require(not name.endswith("gain") or (value >= 0).all(), "the gain γ must be positive")
 
 
 def _check_values(layer: nn.Module, x: Tensor, tolerance: float) -> None:
     def same(got: Tensor, wanted: Tensor, rule: str) -> None:
         got, wanted = got.double(), wanted.double()
+        _require(got.isfinite().all() and wanted.isfinite().all(), "its outputs must be finite")
         scale = float(wanted.abs().max()) if wanted.numel() else 0.0
         _require(torch.allclose(got, wanted, rtol=0, atol=tolerance * scale), rule)
 
@@ -72,7 +76,7 @@ def _check_values(layer: nn.Module, x: Tensor, tolerance: float) -> None:
     same(layer(other_future)[0][:, :middle], y[:, :middle], "no output may depend on a later input")
     same(layer(x[1:2])[0], y[1:2], "no output may depend on another row of the batch")
 
-    for cuts in ([0, 1, middle, length], range(length + 1)):
+    for cuts in ([0, 1, middle, length], range(min(length, SINGLE_STEPS) + 1)):
         carried = None
         for start, end in pairwise(cuts):
             part, carried, part_trace = layer(x[:, start:end], carried)

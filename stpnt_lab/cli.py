@@ -99,6 +99,7 @@ def generate(
 ) -> None:
     """Sample text from a run."""
     trained = stpnt_lab.load(run, device, trust_code)
+    prompt = os.fsencode(prompt).decode(errors="replace")
     print(_printable(trained.generate(prompt, tokens, temperature, top_k, seed)))
 
 

@@ -74,6 +74,8 @@ class Trained(NamedTuple):
         ids = self.tokenizer.encode(text)
         if not ids:
             raise UserError("the text has no tokens")
+        if length is not None and not 1 <= length <= (self.model.max_length or length):
+            raise UserError("the length must be 1 or more, and within any absolute positions")
         stream = np.array([*self._lead(), *ids])
         with evaluating(self.model):
             losses, trace = trace_stream(self.model, stream, length or self.model.max_length)
@@ -124,7 +126,8 @@ def evaluate(
     if file is not None:
         if not isinstance(config.task, TextConfig):
             raise UserError(f"only a run on text can score a file; this is {config.task.kind}")
-        tokens = file_tokens(Path(file), tokenizer, config.task.encoding)
+        encoding = config.task.encoding if "task.encoding" in keys else None
+        tokens = file_tokens(Path(file), tokenizer, encoding)
         with evaluating(model):
             scores = score(model, tokens, tokenizer, evaluation_reading(config))
         return {"text": scores, "protocol": protocol(config)}

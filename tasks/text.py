@@ -19,6 +19,7 @@ Tokens: TypeAlias = NDArray[np.integer[Any]]
 
 COUNTING_BLOCK = 2**20
 TRACING_BLOCK = 4096
+LONGEST_ROW = 2**14  # cuDNN's LSTM refuses 2**16 steps
 
 
 @dataclass(frozen=True)
@@ -106,6 +107,7 @@ def read(
     one row, so the batch size sets only how much is read in a call.
     """
     state, size = None, reading.length * reading.batch_size
+    size = min(size, LONGEST_ROW) if reading.carry_state else size
     for first in range(0, len(tokens), size):
         block = tokens[first : first + size]
         before = tokens[first - 1] if first else start

@@ -1,6 +1,8 @@
 """The classic recurrent baselines, under the layer contract."""
 
 import warnings
+from contextlib import AbstractContextManager, nullcontext
+from typing import Any
 
 import torch
 import torch.nn.functional as F
@@ -18,6 +20,11 @@ def uniform(bound: float, *shape: int) -> nn.Parameter:
 def readout(hidden: int | None, width: int) -> nn.Module:
     """A recurrent layer given its own `hidden` size projects back to the model's width."""
     return nn.Identity() if hidden is None else nn.Linear(hidden, width)
+
+
+def _without_cuda_autocast(x: Tensor) -> AbstractContextManager[Any]:
+    """Autocast runs cuDNN's recurrent kernels in fp16, not bf16, where small gradients become 0."""
+    return torch.autocast("cuda", enabled=False) if x.is_cuda else nullcontext()
 
 
 class LSTMCore(nn.Module):
@@ -46,10 +53,11 @@ class LSTMCore(nn.Module):
     def _with_torch(self, x: Tensor, h: Tensor, c: Tensor) -> tuple[Tensor, State]:
         weights = [self.weight_ih, self.weight_hh, self.bias, torch.zeros_like(self.bias)]
         first = h[None].contiguous(), c[None].contiguous()
-        with warnings.catch_warnings():  # cuDNN packs the weights on each call, and says so
+        with _without_cuda_autocast(x), warnings.catch_warnings():
+            # cuDNN packs the weights on each call, and says so.
             warnings.filterwarnings("ignore", "RNN module weights are not part")
             y, h, c = torch.lstm(
-                x, first, weights, has_biases=True, num_layers=1, dropout=0.0,
+                x.to(h.dtype), first, weights, has_biases=True, num_layers=1, dropout=0.0,
                 train=torch.is_grad_enabled(), bidirectional=False, batch_first=True,
             )  # fmt: skip
         return y, (h[0].to(self.bias.dtype), c[0].to(self.bias.dtype))
@@ -76,8 +84,10 @@ class RNN(nn.Module):
         self.out = readout(hidden, width)
 
     def forward(self, x: Tensor, state: State = None) -> tuple[Tensor, State, Trace]:
-        y, h = self.core(x, None if state is None else state[None].contiguous())
-        return self.out(y), h[0].to(self.core.weight_hh_l0.dtype), {}
+        dtype = next(self.core.parameters()).dtype
+        with _without_cuda_autocast(x):
+            y, h = self.core(x.to(dtype), None if state is None else state[None].contiguous())
+        return self.out(y), h[0].to(dtype), {}
 
 
 class GRU(RNN):

@@ -1,6 +1,7 @@
 """From a name, a file or a mapping, with `key=value` overrides, to a checked config."""
 
 import difflib
+import json
 import os
 from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
@@ -11,11 +12,11 @@ from omegaconf import OmegaConf
 from omegaconf.errors import OmegaConfBaseException
 from pydantic import BaseModel, ValidationError
 
-from stpnt_lab.config.schema import BUDGETS, PRESETS, Config
+from stpnt_lab.config.schema import BUDGETS, PRESETS, Config, as_entries
 from stpnt_lab.config.tasks import SOURCES, TASKS, kind_of
 from stpnt_lab.messages import UserError, suggest
 
-ConfigSource: TypeAlias = str | os.PathLike[str] | Mapping[str, Any]
+ConfigSource: TypeAlias = str | os.PathLike[str] | Mapping[str, Any] | Config
 
 MAX_CONFIG_BYTES = 2**20
 
@@ -27,7 +28,7 @@ _SOURCES = [f"task.{key}" for key in SOURCES]
 # An override of a key on the left first clears what the config says for those on the right.
 _REPLACES = {
     **dict.fromkeys(_BUDGETS, _BUDGETS),
-    **dict.fromkeys(_SOURCES, _SOURCES),
+    **dict.fromkeys(_SOURCES, (*_SOURCES, "task.encoding")),
     "model.preset": [f"{name}.{key}" for name, keys in PRESETS["modern"].items() for key in keys],
 }
 
@@ -44,6 +45,10 @@ def read_config(source: ConfigSource, overrides: Sequence[str] = ()) -> Config:
         raise UserError(message) from None
 
 
+def name_of(source: ConfigSource) -> str:
+    return Path(source).stem if isinstance(source, str | os.PathLike) else "custom"
+
+
 def key_of(override: str) -> str:
     key, equals, _ = override.partition("=")
     if not (key and equals):
@@ -52,8 +57,10 @@ def key_of(override: str) -> str:
 
 
 def read_settings(source: ConfigSource, named_in: Path) -> dict[str, Any]:
+    if isinstance(source, Config):
+        return source.model_dump()
     if isinstance(source, Mapping):
-        return dict(source)
+        return json.loads(json.dumps(dict(source), default=_plain))
     shipped = {path.stem: path for path in sorted(named_in.glob("*.yaml"))}
     path = Path(source)
     if not path.is_file():
@@ -74,10 +81,18 @@ def read_settings(source: ConfigSource, named_in: Path) -> dict[str, Any]:
     return cast(dict[str, Any], settings)
 
 
+def _plain(value: Any) -> Any:
+    """Paths and NumPy's numbers, as they come from a notebook."""
+    return value.tolist() if hasattr(value, "tolist") else str(value)
+
+
 def _override(settings: dict[str, Any], overrides: Sequence[str]) -> dict[str, Any]:
     """`${...}` is never resolved: a config from someone else must not read the environment."""
     if isinstance(overrides, str):
         raise UserError(f"overrides should be a list of key=value, such as [{overrides!r}]")
+    model = settings.get("model")
+    if isinstance(model, dict) and isinstance(model.get("layers"), list):
+        model["layers"] = as_entries(model["layers"])  # so that model.layers.0.conv=2 can be set
     doing = "the config"
     try:
         tree = OmegaConf.create(settings)

@@ -1,6 +1,7 @@
 """Every key of a config, with its default and its limits. docs/configuration.md explains them."""
 
 import hashlib
+from collections.abc import Sequence
 from typing import Annotated, Any, Literal, Self
 
 from pydantic import Field, field_validator, model_validator
@@ -31,6 +32,10 @@ PRESETS: dict[str, dict[str, dict[str, Any]]] = {
         "train": {"carry_state": False},
     },
 }
+
+
+def as_entries(layers: Sequence[Any]) -> list[Any]:
+    return [{"kind": entry} if isinstance(entry, str) else entry for entry in layers]
 
 
 class DropoutConfig(Section):
@@ -64,7 +69,7 @@ class ModelConfig(Section):
     def _names_are_kinds(cls, layers: Any) -> Any:
         if not isinstance(layers, list | tuple):
             raise ValueError("should be a list, such as [stpnt-lstm, linear]")
-        return [{"kind": entry} if isinstance(entry, str) else entry for entry in layers]
+        return as_entries(layers)
 
 
 class TrainConfig(Section):

@@ -30,6 +30,7 @@ class TextConfig(Section):
     @classmethod
     def _known_encoding(cls, name: str | None) -> str | None:
         try:
+            "".encode(name or "utf-8")  # refuses codecs that are not for text, such as base64
             return name and codecs.lookup(name).name
         except LookupError as error:
             raise ValueError(error) from None

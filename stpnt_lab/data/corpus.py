@@ -35,13 +35,18 @@ class Corpus:
 def load_corpus(task: TextConfig, tokenizer: Tokenizer | None = None) -> Corpus:
     """Fits a tokenizer on the training split, unless one is given."""
     files = find_files(task)
+    encodings = {
+        path: "utf_8" if task.dataset else task.encoding or encoding_of(path)
+        for paths in files.values()
+        for path in paths
+    }
     folder = cache_folder() / "tokens" / _cache_key(files, task, tokenizer)
     corpus = _open(folder)
     if corpus is None:
         folder.mkdir(parents=True, exist_ok=True)
         with FileLock(folder / "lock"):  # processes that start together tokenize once
             if _open(folder) is None:
-                _tokenize(_SplitText(files, task), task, tokenizer, folder)
+                _tokenize(_SplitText(files, encodings, task), task, tokenizer, folder)
         corpus = _open(folder)
     assert corpus is not None
 
@@ -54,6 +59,8 @@ def load_corpus(task: TextConfig, tokenizer: Tokenizer | None = None) -> Corpus:
 
 def file_tokens(path: Path, tokenizer: Tokenizer, encoding: str | None) -> Tokens:
     """All of one file, in memory."""
+    if not path.is_file():
+        raise UserError(f"there is no file at {path}")
     pieces = whole_words(read_pieces(path, encoding or encoding_of(path)))
     tokens = [tokenizer.encode_pieces([piece]) for piece in pieces]
     if not any(map(len, tokens)):
@@ -64,14 +71,8 @@ def file_tokens(path: Path, tokenizer: Tokenizer, encoding: str | None) -> Token
 class _SplitText:
     """The text of each split. A split without files of its own is cut from the end of `train`."""
 
-    def __init__(self, files: Files, task: TextConfig) -> None:
-        self.files, self.encodings = files, {}
-        for path in (path for paths in files.values() for path in paths):
-            own = task.encoding or (encoding_of(path) if task.path or task.corpus else "utf_8")
-            self.encodings[path] = own
-            if own == "cp1252" and not task.encoding:
-                note(f"Reading {path} as Windows-1252. If it is not, set task.encoding")
-
+    def __init__(self, files: Files, encodings: dict[Path, str], task: TextConfig) -> None:
+        self.files, self.encodings = files, encodings
         size = sum(map(len, self._whole("train")))
         if size == 0:
             raise UserError(f"the corpus is empty: {files['train'][0]}")

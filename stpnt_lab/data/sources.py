@@ -50,19 +50,29 @@ def _from_path(path: Path) -> Files:
     if not texts:
         raise UserError(f"task.path: {path} holds no text files ({', '.join(TEXT_SUFFIXES)})")
 
+    return _by_split(path, texts)
+
+
+def _by_split(folder: Path, texts: list[Path]) -> Files:
+    """By names such as train.txt, wiki.valid.tokens, stories-test.txt or test/anything.txt."""
     files: Files = {}
+    unclear = []
     for file in texts:
-        first = file.relative_to(path).parts[0].lower()
-        for word in first.split("."):  # train.txt, wiki.train.tokens or train/anything.txt
-            if word in SPLIT_NAMES:
-                files.setdefault(SPLIT_NAMES[word], []).append(file)
-                break
+        words = re.split(r"[./_-]", file.relative_to(folder).as_posix().lower())
+        splits = {SPLIT_NAMES[word] for word in words if word in SPLIT_NAMES}
+        if len(splits) == 1:
+            files.setdefault(splits.pop(), []).append(file)
+        elif file.stem.lower() not in ("readme", "license", "licence"):
+            unclear.append(file)
     if not files:
         return {"train": texts}
-    if "train" not in files:
-        raise UserError(f"task.path: {path} has held-out text by name, but no train.txt or train/")
-    if others := sorted(set(texts).difference(*files.values())):
-        note(f"Not read, as they are named for no split: {others[0].name} ({len(others)} in all)")
+    if unclear or "train" not in files:
+        named = next(iter(files.values()))[0].relative_to(folder)
+        lack = f"{unclear[0].relative_to(folder)} is not" if unclear else "no file is for train"
+        raise UserError(f"task.path: in {folder}, {named} is named for one split, but {lack}")
+    for split, paths in files.items():
+        if len(paths) > 1:
+            note(f"Joining {len(paths)} files for {split}: {paths[0].name} to {paths[-1].name}")
     return files
 
 
@@ -142,6 +152,8 @@ def _from_dataset(name: str, config: str | None, column: str, advice: str) -> Fi
             raise UserError(f"task.column: {name} has no {column}; {suggest(column, features)}")
         if "string" not in getattr(features[column], "dtype", ""):
             raise UserError(f"task.column: {column} of {name} does not hold text")
+        for gone in {"valid", "test"} - {SPLIT_NAMES.get(split) for split in dataset}:
+            (folder / f"{gone}.txt").unlink(missing_ok=True)
         for split in sorted(SPLIT_NAMES.keys() & dataset.keys(), key=lambda s: (s == "train", s)):
             with atomic(folder / f"{SPLIT_NAMES[split]}.txt") as file:
                 for rows in dataset[split].select_columns(column).iter(1000):

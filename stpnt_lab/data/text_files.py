@@ -4,14 +4,14 @@ import re
 from collections.abc import Iterable, Iterator
 from pathlib import Path
 
-import charset_normalizer
+from charset_normalizer import from_bytes
 
-from stpnt_lab.messages import UserError
+from stpnt_lab.messages import UserError, note
 
 PIECE = 2**16
-ENCODING_SAMPLE = 2**24
-# Offered every code page, the detector takes Western text for Baltic, and some UTF-8 for Korean.
-ENCODINGS = ["utf_8", "utf_16", "utf_32", "cp1252"]
+ENCODING_SAMPLE = 2**22
+# Offered every code page, the detector takes Western text for Baltic or Polish.
+OTHER_ENCODINGS = ["utf_16", "utf_32", "cp1252"]
 
 _BEFORE_LAST_SPACE = re.compile(r".*\S(?=\s)", re.DOTALL)
 
@@ -21,13 +21,18 @@ def encoding_of(path: Path) -> str:
         sample = bytearray(file.read(ENCODING_SAMPLE))
         while not sample[-1:].isascii() and (more := file.read(4)):  # end on a whole character
             sample += more
-    match = charset_normalizer.from_bytes(sample, cp_isolation=ENCODINGS).best()
-    if match is None:
+    # Valid UTF-8 is UTF-8. The detector goes by looks, and takes some of it for Windows-1252.
+    is_utf8 = sample.decode(errors="replace").encode() == sample
+    match = None if is_utf8 else from_bytes(sample, cp_isolation=OTHER_ENCODINGS).best()
+    encoding = match.encoding if match else "utf_8"
+    if not (is_utf8 or match) or "\0" in sample.decode(encoding):
         raise UserError(
-            f"{path} does not read as UTF-8, UTF-16, UTF-32 or Windows-1252 text. "
-            "If it is text, name its encoding, as in task.encoding=cp1251"
+            f"{path} does not read as UTF-8, Windows-1252, or UTF-16 or UTF-32 with a BOM. "
+            "If it is text, name its encoding, as in task.encoding=cp1251 or utf-16-le"
         )
-    return match.encoding
+    if encoding == "cp1252":
+        note(f"{path} is not UTF-8, so it is read as Windows-1252. task.encoding changes that")
+    return encoding
 
 
 def read_pieces(path: Path, encoding: str) -> Iterator[str]:

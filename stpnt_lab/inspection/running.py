@@ -168,7 +168,7 @@ def _tokens(
         if text is not None:
             ids: Tokens = np.array(tokenizer.encode(text), np.int64)
         else:
-            ids = file_tokens(Path(file), tokenizer, getattr(config.task, "encoding", None))
+            ids = file_tokens(Path(file), tokenizer, None)
     except Exception as error:
         if tokenizer.lead or isinstance(error, UserError | OSError):
             raise

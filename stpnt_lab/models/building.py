@@ -8,6 +8,7 @@ from stpnt_lab.models.layers import build_layer, custom_references
 from stpnt_lab.run_folder import Run
 
 MAX_ONE_HOT = 4096
+LONGEST_CHECK = 4097
 
 
 def build_stack(config: Config, vocab_size: int) -> tuple[Stack, int]:
@@ -44,7 +45,9 @@ def check_custom_layers(config: Config) -> None:
         depth = entries.index(entry)
         layer = build_layer(config, depth, config.model.width)
         try:
-            check_layer(layer, config.model.width)
+            # Longer than a window, for a layer that leaks only across the edge of a block.
+            length = min(max(70, 2 * config.task.length + 1), LONGEST_CHECK)
+            check_layer(layer, config.model.width, length)
         except Exception as error:
             raise UserError(
                 f"model.layers.{depth} ({entry[key]}) breaks the layer contract: {error}"

@@ -30,7 +30,7 @@ LAYERS: dict[str, type[nn.Module]] = {
     "fast-weights": layers.FastWeights,
 }
 
-# Handed to every class that names them, unless its entry says otherwise.
+# Handed to every class that names them, unless its entry sets them.
 SHARED = ("width", "heads", "decay", "plasticity", "norm", "conv", "rotary", "backend")
 LIMITS = {
     "heads": Width,
@@ -54,7 +54,7 @@ def resolve_layers(config: Config) -> None:
         for key in ("kind", "gate"):
             if key in entry and custom.is_import_path(str(entry[key])):
                 entry[key] = custom.anchored(str(entry[key]))
-        entry.update(_checked_options(entry, _shared(config), where))
+        entry.update(_checked_options(entry, config, where))
 
 
 def custom_references(config: Config) -> Iterator[tuple[dict[str, Any], str]]:
@@ -68,21 +68,30 @@ def custom_references(config: Config) -> Iterator[tuple[dict[str, Any], str]]:
 def build_layer(config: Config, depth: int, width: int) -> nn.Module:
     entry, where = config.model.layers[depth], f"model.layers.{depth}"
     layer, gate = _classes(entry, where)
-    options = _shared(config) | entry | {"width": width}
 
-    def build(kind: type[nn.Module]) -> nn.Module:
+    def build(kind: type[nn.Module], **parts: Any) -> nn.Module:
+        options = _shared(config, kind) | entry | parts | {"width": width}
         return kind(**{name: options[name] for name in _parameters(kind) if name in options})
 
     try:
-        if gate is not None:
-            options["gate"] = build(gate)
-        return build(layer)
-    except ValueError as error:
+        return build(layer) if gate is None else build(layer, gate=build(gate))
+    except (ValueError, TypeError) as error:
         raise UserError(f"{where} ({entry['kind']}): {error}") from error
 
 
-def _shared(config: Config) -> dict[str, Any]:
-    return {key: getattr(config.model, key) for key in SHARED} | {"window": config.task.length}
+def _is_ours(kind: type[nn.Module]) -> bool:
+    return kind.__init__.__module__.startswith("stpnt.")
+
+
+def _shared(config: Config, kind: type[nn.Module]) -> dict[str, Any]:
+    """A researcher's own `decay: float = 0.9` is not our `decay`, so such a default stays."""
+    offered = {key: getattr(config.model, key) for key in SHARED} | {"window": config.task.length}
+    return {
+        name: offered[name]
+        for name, parameter in _parameters(kind).items()
+        if name in offered
+        and (name == "heads" or _is_ours(kind) or parameter.default is parameter.empty)
+    }
 
 
 def _classes(entry: dict[str, Any], where: str) -> tuple[type[nn.Module], type[nn.Module] | None]:
@@ -111,16 +120,19 @@ def _parameters(kind: type[nn.Module]) -> dict[str, inspect.Parameter]:
     return {n: p for n, p in inspect.signature(kind).parameters.items() if p.kind in named}
 
 
-def _checked_options(entry: dict[str, Any], shared: dict[str, Any], where: str) -> dict[str, Any]:
+def _checked_options(entry: dict[str, Any], config: Config, where: str) -> dict[str, Any]:
     fields: dict[str, Any] = {}
+    shared: dict[str, Any] = {}
     for kind in filter(None, _classes(entry, where)):
-        hints = get_type_hints(kind.__init__)
-        if kind.__module__.startswith("stpnt."):
-            hints |= LIMITS
+        try:
+            hints = get_type_hints(kind.__init__) | (LIMITS if _is_ours(kind) else {})
+        except NameError:  # an annotation that is imported only for type checkers
+            hints = {}
+        shared |= (own := _shared(config, kind))
         for name, parameter in _parameters(kind).items():
             default = ... if parameter.default is parameter.empty else parameter.default
             if name not in ("width", "gate"):
-                fields[name] = (hints.get(name, Any), shared.get(name, default))
+                fields[name] = (hints.get(name, Any), own.get(name, default))
     strict = ConfigDict(extra="forbid", arbitrary_types_allowed=True)
     schema = create_model("Options", __config__=strict, **fields)
     given = {name: value for name, value in entry.items() if name not in ("kind", "gate")}

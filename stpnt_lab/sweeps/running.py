@@ -2,7 +2,7 @@
 
 import os
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from contextlib import closing
 from pathlib import Path
 from typing import Any
@@ -11,7 +11,7 @@ import pandas as pd
 
 from stpnt_lab import provenance
 from stpnt_lab.config import Config, ConfigSource, read_config
-from stpnt_lab.config.reading import key_of
+from stpnt_lab.config.reading import key_of, name_of
 from stpnt_lab.config.tasks import TextConfig
 from stpnt_lab.data.corpus import load_corpus
 from stpnt_lab.messages import UserError, note
@@ -22,10 +22,6 @@ from stpnt_lab.sweeps.launchers import run_locally, run_on_slurm
 from stpnt_lab.sweeps.spec import Cell, Sweep, describe, label, read_sweep
 
 ENDED = ("finished", "diverged")
-
-
-def name_of(source: ConfigSource) -> str:
-    return "sweep" if isinstance(source, Mapping) else Path(source).stem
 
 
 def default_folder(source: ConfigSource) -> Path:

@@ -2,8 +2,8 @@
 
 import itertools
 import json
+import os
 import re
-from collections.abc import Mapping
 from pathlib import Path
 from typing import Annotated, Any, Literal, Self, TypeAlias
 
@@ -137,7 +137,7 @@ def describe(cell: Cell) -> str:
 
 def read_sweep(source: ConfigSource) -> Sweep:
     settings = read_settings(source, SHIPPED / "sweeps")
-    if not isinstance(source, Mapping) and isinstance(settings.get("base"), str):
+    if isinstance(source, str | os.PathLike) and isinstance(settings.get("base"), str):
         beside = Path(source).parent / settings["base"]
         settings["base"] = str(beside) if beside.is_file() else settings["base"]
     try:

@@ -1,7 +1,8 @@
 """A whole run, from the config to `results.json`."""
 
+import hashlib
 import os
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from contextlib import ExitStack
 from pathlib import Path
 from typing import Any
@@ -11,6 +12,7 @@ import torch
 from stpnt.state import state_bytes
 from stpnt_lab import hardware, provenance
 from stpnt_lab.config import Config, ConfigSource, read_config
+from stpnt_lab.config.reading import name_of
 from stpnt_lab.experiment import Experiment, prepare, protocol
 from stpnt_lab.messages import UserError, note
 from stpnt_lab.models.building import build_model, check_custom_layers, load_weights
@@ -21,7 +23,7 @@ from stpnt_lab.training.curve import draw_learning_curve
 from stpnt_lab.training.fit import Diverged, fit
 from stpnt_lab.training.monitor import watch
 from stpnt_lab.training.progress import Progress
-from stpnt_lab.training.resuming import check_resumable
+from stpnt_lab.training.resuming import check_resumable, inherited_tokenizer
 from stpnt_lab.training.trainer import Trainer
 
 
@@ -47,8 +49,9 @@ def train(
 
 def _default_folder(source: ConfigSource, config: Config) -> Path:
     """Named after the settings, so that the same command resumes and another starts afresh."""
-    name = "run" if isinstance(source, Mapping) else Path(source).stem
-    return Path("runs") / f"{name}-{config.identity()}"
+    own_code = b"".join(provenance.custom_sources(config).values())
+    edition = f"-{hashlib.sha256(own_code).hexdigest()[:4]}" if own_code else ""
+    return Path("runs") / f"{name_of(source)}-{config.identity()}{edition}"
 
 
 def _train(
@@ -58,7 +61,7 @@ def _train(
     if parent and run.checkpoint_file.is_file():
         experiment, parent = prepare(config, run.tokenizer()), None  # it may be gone by now
     else:
-        experiment = prepare(config, parent.tokenizer() if parent else None)
+        experiment = prepare(config, inherited_tokenizer(parent, config) if parent else None)
     task = experiment.task
     if task.steps_per_epoch == 0:
         raise UserError(

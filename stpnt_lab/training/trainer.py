@@ -56,16 +56,18 @@ class Trainer:
         self.share_of_a_pass = torch.tensor(1 / passes, device=device)
         self.row_groups = [slice(start, start + rows) for start in starts]
 
-        # Zeros stand for "no state", so that the compiler sees one kind of call.
         inputs, targets = (x[:rows].to(device) for x in task.batch(0)[:2])
         with evaluating(model), self.autocast():
             self.empty_state = states.reset(task.loss(model, inputs, targets, None)[1])
-        self.carried = [self.empty_state] * passes
+        # Where state is carried, zeros stand for none, so that the compiler sees one kind of call.
+        self.fresh = self.empty_state if self.config.carry_state else None
+        self.carried = [self.fresh] * passes
 
         self.objective: nn.Module = _Objective(model, task, bool(self.config.carry_state))
         self._warm_up()
         if group.size > 1:
-            self.objective = DistributedDataParallel(self.objective, broadcast_buffers=False)
+            unused = any(p.requires_grad and p.grad is None for p in self.parameters)
+            self.objective = DistributedDataParallel(self.objective, find_unused_parameters=unused)
         torch.manual_seed(config.seed + (group.rank + 1) * 1_000_003)  # each its own dropout
 
     def autocast(self) -> AbstractContextManager[Any]:
@@ -91,7 +93,7 @@ class Trainer:
             inputs, targets = (
                 x[rows].contiguous().to(self.device, non_blocking=True) for x in batch[:2]
             )
-            state = self.carried[n] if batch.continues else self.empty_state
+            state = self.carried[n] if batch.continues else self.fresh
             with self._sharing_gradients(rows is self.row_groups[-1]):
                 with self.autocast():
                     objective, loss, self.carried[n] = self.objective(inputs, targets, state)

@@ -38,6 +38,7 @@ FAULTS = [
     (r"trace\['mean'\] must", lambda m, x, y, s: {"trace": {"mean": y.mean()}}),
     (r"same trace\['sum'\]", lambda m, x, y, s: {"trace": {"sum": x.cumsum(1)}}),
     ("must be finite", lambda m, x, y, s: {"y": y + (0 * x).sqrt()}),
+    ("must be positive", lambda m, x, y, s: {"trace": {"gain": x}}),
     ("differentiable", lambda m, x, y, s: {"y": y.detach()}),
     ("not change the state", in_place),
 ]

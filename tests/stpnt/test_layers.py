@@ -199,6 +199,16 @@ def test_lstm_matches_torch(size, dtype, scale):
     assert all((a - b).norm() <= tolerance * b.norm() for a, b in zip(got, wanted, strict=True))
 
 
+@pytest.mark.cuda
+@pytest.mark.parametrize("name", ["lstm", "gru"])
+def test_cudnn_keeps_small_gradients_under_autocast(name):
+    layer, x = BUILDERS[name]().cuda(), torch.randn(2, 9, WIDTH, device="cuda", requires_grad=True)
+    with torch.autocast("cuda", torch.bfloat16):
+        y = layer(x)[0]
+    (1e-9 * y.float()).sum().backward()
+    assert (x.grad != 0).all()
+
+
 def test_a_stack_names_traces_by_layer_and_sums_penalties():
     class Costly(nn.Module):
         def forward(self, x, state=None):

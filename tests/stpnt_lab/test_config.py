@@ -1,6 +1,7 @@
 import re
 from pathlib import Path
 
+import numpy as np
 import pytest
 
 from stpnt_lab import UserError
@@ -54,6 +55,7 @@ def test_shipped_configs_have_their_stated_size(name, vocab_size, millions):
         ("model.layers=[{kind: gru, gate: linear}]", "gru takes no gate"),
         ("model.layers=[nowhere.py:Layer]", "cannot import"),
         ("task.encoding=klingon", "unknown encoding"),
+        ("task.encoding=base64", "not a text encoding"),
         ("task.vocab_size=100", "not for char"),
         ("train.lr", "should be key=value"),
     ],
@@ -72,6 +74,14 @@ def test_an_override_replaces_the_budget_and_the_source():
     config = read_config("war-and-peace", ["train.max_seconds=1e2", "task.path=2024"])
     assert (config.train.max_epochs, config.train.max_seconds) == (None, 100)
     assert (config.task.corpus, config.task.path) == (None, str(Path("2024").resolve()))
+
+
+def test_settings_as_a_notebook_gives_them():
+    settings = {"task": {"path": Path("a.txt")}, "train": {"max_steps": np.int64(3)}}
+    config = read_config(read_config(settings), ["model.layers.0.cell_size=8"])
+    assert (config.train.max_steps, config.model.layers[0]["cell_size"]) == (3, 8)
+    named = read_config("quickstart", ["model.layers.1.conv=2"]).model.layers[1]
+    assert named == {"kind": "stpnt-lstm", "conv": 2}
 
 
 def test_a_preset_replaces_the_options_of_a_resolved_config():

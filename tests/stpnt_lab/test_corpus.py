@@ -62,6 +62,11 @@ def test_unusual_utf8_is_still_utf8_when_only_a_sample_is_read(line, monkeypatch
     assert "".join(texts(load(path=save("a.txt", line * 50)))) == line * 50
 
 
+@given(st.text(st.characters(codec="utf-8", exclude_characters="\0")))
+def test_valid_utf8_is_always_utf8(text):
+    assert text_files.encoding_of(Path(save("a.txt", text))) == "utf_8"
+
+
 def test_another_code_page_is_asked_for_by_name():
     russian = "Все счастливые семьи похожи друг на друга.\n" * 30
     with pytest.raises(UserError, match=r"task\.encoding"):
@@ -101,6 +106,31 @@ def test_a_folder_keeps_its_own_splits_and_lends_the_missing_one():
     assert texts(load(path="books")) == ["ab" * 9, "aa", "bbb"]
 
 
+def test_split_names_count_in_any_part_of_a_path():
+    for split, text in [("train", "abab"), ("valid", "aa"), ("test", "b")]:
+        save(f"data/tiny/Stories-{split}.txt", text)
+    assert texts(load(path="data")) == ["abab", "aa", "b"]
+    save("data/more.txt", "ba")
+    with pytest.raises(UserError, match=r"more\.txt is not"):
+        load(path="data")
+
+
+def test_a_header_that_names_another_encoding_is_only_text():
+    text = f"Character set encoding: Windows-1252\n{'café naïve. ' * 200}"
+    assert "".join(texts(load(path=save("a.txt", text)))) == text
+
+
+def test_utf16_without_a_bom_is_never_read_as_utf8():
+    with pytest.raises(UserError, match="utf-16-le"):
+        load(path=save("a.txt", "plain words\n" * 50, "utf-16-le"))
+
+
+def test_a_guessed_code_page_is_pointed_out_each_time(capsys):
+    for _ in range(2):
+        load(path=save("a.txt", PROSE, "cp1252"))
+        assert "Windows-1252" in capsys.readouterr().err
+
+
 def test_tokens_are_cached_by_content(monkeypatch):
     first = load(path=save("a.txt", PROSE))
     assert load(path=save("a.txt", PROSE.upper())).fingerprint != first.fingerprint
@@ -138,6 +168,8 @@ def test_a_dataset_has_one_line_a_row_blank_rows_included():
     assert texts(load(dataset="set", tokenizer="word")) == [" a b\n\n b\n", " a\n", " b <unk>\n"]
     with pytest.raises(UserError, match="did you mean text"):
         load(dataset="set", column="txt")
+    Path("set/test.jsonl").unlink()
+    assert texts(load(dataset="set")) == [" a b \n\nb", "a\n", "\n"]
 
 
 def test_war_and_peace_is_downloaded_once(tmp_path, monkeypatch):

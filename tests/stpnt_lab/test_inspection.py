@@ -31,7 +31,31 @@ def test_the_window_of_steady_gates_and_after_a_reset():
 
 
 def test_article_starts_skip_section_titles_and_table_keys():
-    lines = ["\n", "\n", "=", "A", "=", "\n", "\n", "=", "=", "B", "=", "=", "\n", "\n", "x", "\n", "=", "Goals", ";", "A", "=", "\n", "\n"]
+    lines = [
+        "\n",
+        "\n",
+        "=",
+        "A",
+        "=",
+        "\n",
+        "\n",
+        "=",
+        "=",
+        "B",
+        "=",
+        "=",
+        "\n",
+        "\n",
+        "x",
+        "\n",
+        "=",
+        "Goals",
+        ";",
+        "A",
+        "=",
+        "\n",
+        "\n",
+    ]
     tokens = [" x"] * 30 + [word if word == "\n" else f" {word}" for word in lines] + [" x"] * 50
     assert measures.article_starts(tokens).tolist() == [32]
 

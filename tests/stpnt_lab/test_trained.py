@@ -95,6 +95,21 @@ def test_custom_code_is_in_the_fingerprint(train):
         Path("surprise.py").write_text(GATE + f"# version {n}\n", "utf-8")
         fingerprints.append(train(WITH_GATE, out=str(n)).results["fingerprints"]["code"])
     assert fingerprints[0] != fingerprints[1]
+    with pytest.raises(UserError, match="your code has changed"):
+        train(WITH_GATE, out="0")
+
+
+def test_a_custom_default_is_kept_though_the_config_has_a_key_of_that_name(train):
+    Path("mean.py").write_text(LAYER.replace("cost: float = 0.0", "cost=0.0, decay=0.9, window=4"))
+    (entry,) = train("model.layers=[mean.py:RunningMean]").config().model.layers
+    assert (entry["decay"], entry["window"]) == (0.9, 4)
+
+
+def test_another_file_is_not_read_in_the_encoding_of_the_corpus(train):
+    Path("other.txt").write_text("appl☃", "utf-8")
+    assert (
+        stpnt_lab.evaluate(train("task.encoding=cp1252"), file="other.txt")["text"]["tokens"] == 5
+    )
 
 
 def test_the_layer_in_the_docs_takes_options_and_its_penalty_is_trained_but_not_reported(train):

@@ -163,6 +163,8 @@ def test_a_new_run_can_start_from_old_weights(trained_run, train):
     assert run.results["valid"] == pytest.approx(trained_run.results["valid"], rel=1e-4)
     with pytest.raises(UserError, match="do not fit this model"):
         train(start, "model.width=16", out="narrow")
+    with pytest.raises(UserError, match=r"has task\.tokenizer=char"):
+        train(start, "task.tokenizer=word", out="words")
 
 
 def test_a_corpus_shorter_than_a_batch_is_refused_and_leaves_no_folder(train):
