@@ -18,6 +18,6 @@ grid:
     fast-weights: {model.layers: [fast-weights]}
     stpn-rnn: {model.layers: [stpn-rnn]}
     stpn-rnn free: {model.layers: [stpn-rnn], model.plasticity: free}
-tune: {lr: [0.003, 0.01, 0.03]}
+tune: {lr: [0.001, 0.003, 0.01, 0.03]}
 seeds: [1, 2, 3]
 baseline: linear, with positions

@@ -168,7 +168,10 @@ def _reach_hub() -> None:
     import requests
 
     if not datasets.config.HF_HUB_OFFLINE:
-        requests.head(datasets.config.HF_ENDPOINT, timeout=NETWORK_PATIENCE)
+        try:
+            requests.head(datasets.config.HF_ENDPOINT, timeout=NETWORK_PATIENCE)
+        except OSError as error:
+            raise ConnectionError(f"{datasets.config.HF_ENDPOINT} does not answer") from error
 
 
 def _digest(text: str) -> str:
