@@ -8,6 +8,7 @@ import torch.nn.functional as F
 
 from benchmarks.timing import print_table, race, start
 from stpnt.ops.stpn import stpn_reference
+from stpnt.ops.stpn_cpu import stpn_fused
 from stpnt_lab.config import Config, read_config
 from stpnt_lab.experiment import prepare
 from stpnt_lab.models.building import build_model
@@ -22,14 +23,14 @@ CASES = {
 STEPS = 20
 
 
-def our_steps(config: Config, device: torch.device) -> Callable[[], object]:
-    """Through the whole trainer, batches included."""
+def trainer_steps(config: Config, device: torch.device) -> Callable[[], object]:
+    """What `stpnt train` does, with its batches, trace and masked loss."""
     model = build_model(config, 37)
     trainer, steps = Trainer(model, prepare(config).task, config, device, Processes()), count()
     return lambda: [trainer.step(next(steps), 1e-3) for _ in range(STEPS)]
 
 
-def plain_steps(config: Config, device: torch.device) -> Callable[[], None]:
+def bare_steps(scan: Callable, config: Config, device: torch.device) -> Callable[[], None]:
     """On one ready batch, with the loss at the last token alone."""
     layer = build_model(config, 37).stack.blocks[0].to(device)
     optimizer = torch.optim.Adam(layer.parameters(), fused=True)
@@ -43,7 +44,7 @@ def plain_steps(config: Config, device: torch.device) -> Callable[[], None]:
     def steps() -> None:
         for _ in range(STEPS):
             optimizer.zero_grad()
-            h = stpn_reference(x, *parameters, *state)[0]
+            h = scan(x, *parameters, *state)[0]
             F.cross_entropy(layer.out(h[:, -1]), targets[:, -1]).backward()
             optimizer.step()
 
@@ -54,7 +55,15 @@ if __name__ == "__main__":
     device, rows = start(__doc__), []
     for name, overrides in CASES.items():
         config = read_config("art-stpn", overrides)
-        times = race({"ours": our_steps(config, device), "loop": plain_steps(config, device)}, 7)
+        rivals = {
+            "loop": bare_steps(stpn_reference, config, device),
+            "fused": bare_steps(stpn_fused, config, device),
+            "fused, whole trainer": trainer_steps(config, device),
+        }
+        times = race(rivals, rounds=7)
         each = {who: f"{ms / STEPS:.2f}" for who, ms in times.items()}
-        rows.append({"batch of 128": name, **each, "gain": times["loop"] / times["ours"]})
+        gains = {
+            who.replace("fused", "gain"): times["loop"] / times[who] for who in list(times)[1:]
+        }
+        rows.append({"batch of 128": name, **each, **gains})
     print_table(rows)

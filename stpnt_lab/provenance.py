@@ -5,6 +5,8 @@ import platform
 from importlib import metadata
 from pathlib import Path
 
+import torch
+
 import stpnt
 import stpnt_lab
 import tasks
@@ -12,14 +14,14 @@ from stpnt_lab.config import Config
 from stpnt_lab.models import custom
 from stpnt_lab.models.layers import custom_references
 
-LIBRARIES = ("stpnt", "torch", "numpy", "numba", "tokenizers")
+LIBRARIES = ("stpnt", "numpy", "numba", "tokenizers")
 
 
 def library_versions() -> dict[str, str]:
     """A library run from a folder, without being installed, has no version."""
     found = {name: next(iter(metadata.distributions(name=name)), None) for name in LIBRARIES}
     versions = {name: package.version for name, package in found.items() if package}
-    return {"python": platform.python_version(), **versions}
+    return {"python": platform.python_version(), **versions, "torch": str(torch.__version__)}
 
 
 def custom_sources(config: Config) -> dict[str, bytes]:
