@@ -14,7 +14,7 @@ from stpnt_lab.sweeps.folder import listing, scores_of, table
 
 SPLITS = {"test": "Test", "valid": "Validation"}
 MAJORITY = "majority class"
-INTERVALS = "Mean ± half of Student's 95% interval, over n seeds."
+INTERVALS = "Means over n seeds, with Student's 95% intervals."
 FACTS = (
     "data",
     "tokenizer",

@@ -14,7 +14,8 @@ from stpnt_lab.pages import write_csv
 LATEX = {
     "\\": r"\textbackslash{}", "~": r"\textasciitilde{}", "^": r"\textasciicircum{}",
     "<": r"\textless{}", ">": r"\textgreater{}", "|": r"\textbar{}", "[": "{[}", "]": "{]}",
-    "±": r"$\pm$", "λ": r"$\lambda$", "γ": r"$\gamma$", "−": "$-$", "\n": " ", "*": "{*}",
+    "±": r"$\pm$", "λ": r"$\lambda$", "γ": r"$\gamma$", "η": r"$\eta$",
+    "−": "$-$", "\n": " ", "*": "{*}",
 } | {character: f"\\{character}" for character in "&%$#_{}"}  # fmt: skip
 
 
