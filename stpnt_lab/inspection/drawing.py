@@ -20,6 +20,7 @@ TITLES = {
 }
 RAW = ("gain", "write")  # shown in their relative form
 MOST_LINES = 8
+LONGEST_LABEL = 16
 
 
 def visible(token: str) -> str:
@@ -34,11 +35,16 @@ def measures_in(arrays: Arrays) -> list[str]:
 
 
 def _label_tokens(axes: Axes, tokens: Sequence[str]) -> None:
-    labels = [visible(token)[:16] for token in tokens]
+    labels = [visible(token)[:LONGEST_LABEL] for token in tokens]
     upright = max(map(len, labels)) == 1
     axes.set_xticks(range(len(labels)), labels, rotation=0 if upright else 90, family="monospace")
     axes.tick_params(axis="x", length=0, labelsize=8)
     axes.set_xlim(-0.5, len(labels) - 0.5)
+
+
+def _label_room(tokens: Sequence[str]) -> float:
+    """Inches below a panel for labels that stand on end."""
+    return 0.07 * min(LONGEST_LABEL, max(len(visible(token)) for token in tokens))
 
 
 def _page_width(tokens: Sequence[str]) -> float:
@@ -50,7 +56,9 @@ def overview(tokens: Sequence[str], arrays: Arrays, span: slice) -> Figure:
     names = [name for name in measures_in(arrays) if name != "window"]
     stripes = [sum(x.shape[1] for x in by_layer(arrays, name).values()) for name in names]
     heights = [0.55 + min(2.4, 0.11 * max(n, 4)) for n in stripes]
-    figure = new_figure(_page_width(tokens[span]), sum(heights) + 0.6)
+    figure = new_figure(
+        _page_width(tokens[span]), sum(heights) + 0.6 + len(names) * _label_room(tokens[span])
+    )
     panels = figure.subplots(len(names), height_ratios=heights, squeeze=False)[:, 0]
     for axes, name in zip(panels, names, strict=True):
         layers = by_layer(arrays, name)
@@ -82,7 +90,9 @@ def one_layer(
 ) -> Figure:
     """A line for each head, the trained model on the left and the untrained one on the right."""
     names = [name for name in measures_in(arrays) if f"{layer}.{name}" in arrays]
-    figure = new_figure(2 * _page_width(tokens[span]) - 1.5, 1.1 + 1.35 * len(names))
+    figure = new_figure(
+        2 * _page_width(tokens[span]) - 1.5, 0.6 + _label_room(tokens[span]) + 1.35 * len(names)
+    )
     panels = figure.subplots(len(names), 2, sharex=True, sharey="row", squeeze=False)
     for row, name in zip(panels, names, strict=True):
         for axes, source, model in zip(row, (arrays, untrained), ("", ", untrained"), strict=True):
