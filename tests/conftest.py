@@ -11,7 +11,7 @@ settings.load_profile("quick")
 os.environ["OMP_NUM_THREADS"] = "1"
 torch.set_num_threads(1)
 
-REAL_DATA = os.environ.pop("STPNT_DATA", None)
+REAL_DATA = os.environ.get("STPNT_DATA")
 
 
 def pytest_runtest_setup(item):
@@ -23,6 +23,7 @@ def pytest_runtest_setup(item):
 
 @pytest.fixture(autouse=True, scope="session")
 def session_cache(tmp_path_factory):
+    os.environ.pop("STPNT_DATA", None)  # not on import, or parallel workers would never see it
     os.environ["STPNT_CACHE"] = str(tmp_path_factory.mktemp("cache"))
     os.environ["HF_HOME"] = str(tmp_path_factory.mktemp("hub"))
     os.environ["HF_ENDPOINT"] = "http://127.0.0.1:1"  # no test reaches the real hub
