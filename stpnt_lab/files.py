@@ -1,5 +1,6 @@
 """Writing files so that a crash or a full disk leaves the old version whole."""
 
+import hashlib
 import os
 import uuid
 from collections.abc import Iterator
@@ -40,6 +41,12 @@ def remove_outputs(folder: Path, *stems: str) -> None:
     for path in (path for stem in stems for path in folder.glob(f"{stem}.*")):
         if path.suffix in (".md", ".tex", ".csv", ".png", ".pdf"):
             path.unlink()
+
+
+def short_hash(content: str | bytes, digits: int = 8) -> str:
+    """For naming a file or folder after its content."""
+    data = content.encode() if isinstance(content, str) else content
+    return hashlib.sha256(data).hexdigest()[:digits]
 
 
 def cache_folder() -> Path:

@@ -1,6 +1,5 @@
 """Every key of a config, with its default and its limits. docs/configuration.md explains them."""
 
-import hashlib
 from collections.abc import Sequence
 from typing import Annotated, Any, Literal, Self
 
@@ -20,6 +19,7 @@ from stpnt_lab.config.fields import (
     Width,
 )
 from stpnt_lab.config.tasks import TaskConfig, TextConfig
+from stpnt_lab.files import short_hash
 
 BUDGETS = ("max_steps", "max_epochs", "max_seconds")
 PRESETS: dict[str, dict[str, dict[str, Any]]] = {
@@ -145,4 +145,4 @@ class Config(Section):
     def identity(self) -> str:
         """A short hash of all that a resume may not change."""
         settings = self.model_dump_json(exclude={"device": True, "train": {"compile"}})
-        return hashlib.sha256(settings.encode()).hexdigest()[:8]
+        return short_hash(settings)

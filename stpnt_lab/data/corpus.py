@@ -13,7 +13,7 @@ from filelock import FileLock
 from stpnt_lab.config.tasks import TextConfig
 from stpnt_lab.data.sources import Files, find_files
 from stpnt_lab.data.text_files import between, encoding_of, read_pieces, whole_words
-from stpnt_lab.files import atomic, cache_folder, write
+from stpnt_lab.files import atomic, cache_folder, short_hash, write
 from stpnt_lab.messages import UserError, note
 from tasks.text import Tokens
 from tasks.tokenizer import Tokenizer, fit_tokenizer
@@ -107,7 +107,7 @@ def _cache_key(files: Files, task: TextConfig, tokenizer: Tokenizer | None) -> s
         [task.encoding, task.valid_share, task.test_share],
         tokenizer.saved if tokenizer else [task.tokenizer, task.vocab_size],
     ]
-    return hashlib.sha256(json.dumps(recipe).encode()).hexdigest()[:32]
+    return short_hash(json.dumps(recipe), 32)
 
 
 def _dtype(tokenizer: Tokenizer) -> np.dtype:

@@ -1,13 +1,12 @@
 """Finding a corpus's files: on disk where they are, and otherwise downloaded once."""
 
-import hashlib
 import os
 import re
 from pathlib import Path
 from typing import TypeAlias
 
 from stpnt_lab.config.tasks import TextConfig
-from stpnt_lab.files import atomic, cache_folder, write
+from stpnt_lab.files import atomic, cache_folder, short_hash, write
 from stpnt_lab.messages import UserError, note, suggest
 
 Files: TypeAlias = dict[str, list[Path]]
@@ -124,7 +123,7 @@ def _python_docs() -> Files:
 
     paragraphs = (part for name in sorted(topics) for part in re.split(r"\n\s*\n", topics[name]))
     text = "".join(f"{part}\n" for part in dict.fromkeys(" ".join(p.split()) for p in paragraphs))
-    path = cache_folder() / "corpora" / f"python-docs-{_digest(text)}.txt"
+    path = cache_folder() / "corpora" / f"python-docs-{short_hash(text, 16)}.txt"
     if not path.is_file():
         write(path, text)
     return {"train": [path]}
@@ -134,7 +133,7 @@ def _from_dataset(name: str, config: str | None, column: str, advice: str) -> Fi
     """Saved as text, one row a line. `train` is written last, and so marks a finished download."""
     is_local = Path(name).exists()
     identity = repr((str(Path(name).resolve()) if is_local else name, config, column))
-    folder = cache_folder() / "corpora" / f"dataset-{_digest(identity)}"
+    folder = cache_folder() / "corpora" / f"dataset-{short_hash(identity, 16)}"
     if is_local or not (folder / "train.txt").is_file():
         import datasets
 
@@ -172,7 +171,3 @@ def _reach_hub() -> None:
             requests.head(datasets.config.HF_ENDPOINT, timeout=NETWORK_PATIENCE)
         except OSError as error:
             raise ConnectionError(f"{datasets.config.HF_ENDPOINT} does not answer") from error
-
-
-def _digest(text: str) -> str:
-    return hashlib.sha256(text.encode()).hexdigest()[:16]

@@ -1,6 +1,5 @@
 """A researcher's own layer or gate, named as `file.py:Class` or `package.module.Class`."""
 
-import hashlib
 import importlib
 import inspect
 import sys
@@ -9,6 +8,7 @@ from pathlib import Path
 
 from torch import nn
 
+from stpnt_lab.files import short_hash
 from stpnt_lab.messages import UserError, note
 
 
@@ -32,7 +32,7 @@ def anchored(reference: str) -> str:
 def copy_name(reference: str) -> str:
     """What a run folder calls its copy of the file that defines this class."""
     home, _ = _split(reference)
-    return f"{Path(home).stem if home.endswith('.py') else home}-{_short_hash(home.encode())}.py"
+    return f"{Path(home).stem if home.endswith('.py') else home}-{short_hash(home)}.py"
 
 
 def in_run(reference: str, copies: Path) -> str:
@@ -70,7 +70,7 @@ def import_class(reference: str) -> type[nn.Module]:
 def _run_file(path: Path) -> types.ModuleType:
     """Named after its content, so that a file edited during a notebook's life is read afresh."""
     source = path.read_bytes()
-    name = f"stpnt_custom_{_short_hash(source)}"
+    name = f"stpnt_custom_{short_hash(source)}"
     if name not in sys.modules:
         module = sys.modules[name] = types.ModuleType(name)
         module.__file__ = str(path)
@@ -80,7 +80,3 @@ def _run_file(path: Path) -> types.ModuleType:
             del sys.modules[name]
             raise
     return sys.modules[name]
-
-
-def _short_hash(content: bytes) -> str:
-    return hashlib.sha256(content).hexdigest()[:8]

@@ -1,6 +1,5 @@
 """A whole run, from the config to `results.json`."""
 
-import hashlib
 import os
 from collections.abc import Sequence
 from contextlib import ExitStack
@@ -14,6 +13,7 @@ from stpnt_lab import hardware, provenance
 from stpnt_lab.config import Config, ConfigSource, read_config
 from stpnt_lab.config.reading import name_of
 from stpnt_lab.experiment import Experiment, prepare, protocol
+from stpnt_lab.files import short_hash
 from stpnt_lab.messages import UserError, note
 from stpnt_lab.models.building import build_model, check_custom_layers, load_weights
 from stpnt_lab.models.layers import resolve_layers
@@ -50,7 +50,7 @@ def train(
 def _default_folder(source: ConfigSource, config: Config) -> Path:
     """Named after the settings, so that the same command resumes and another starts afresh."""
     own_code = b"".join(provenance.custom_sources(config).values())
-    edition = f"-{hashlib.sha256(own_code).hexdigest()[:4]}" if own_code else ""
+    edition = f"-{short_hash(own_code, 4)}" if own_code else ""
     return Path("runs") / f"{name_of(source)}-{config.identity()}{edition}"
 
 
