@@ -1,0 +1,157 @@
+"""Dates and times. Each distinct day and time of day is parsed once, which keeps it quick."""
+
+import datetime as dt
+import re
+from functools import lru_cache
+
+import numpy as np
+import pandas as pd
+
+from trading.market.prices.errors import PriceError
+from trading.market.prices.tables import Table, as_text
+
+NOT_A_TIME = np.iinfo(np.int64).min  # NumPy's NaT
+DAY = 86_400 * 10**6  # everything here counts microseconds
+YEARS = range(1700, 2200)
+MONTHS = "jan|feb|mar mär mrz|apr|may mai|jun|jul|aug|sep|oct okt|nov|dec dez"
+MONTH = {name: n for n, names in enumerate(MONTHS.split("|"), 1) for name in names.split()}
+DAY_FIRST = "dayfirst=True (--dayfirst, or task.dayfirst=true in a config)"
+MONTH_FIRST = "dayfirst=False (--monthfirst, or task.dayfirst=false)"
+
+_DAY = re.compile(r"(?:[a-z]{3,9},? )??(\d{1,4}|[^\W\d]+)[-/., ]+(\d\d?|[^\W\d]+)[-/., ]+(\d{1,4})")
+_CLOCK = re.compile(
+    r"(\d\d?):?(\d\d)(?::?(\d\d)([.,]\d+)?)? ?([ap]m)? ?(z|utc|gmt)?(?:([-+])(\d\d):?(\d\d)?)?"
+)
+_BEFORE_CLOCK = r"^.*?[ T_](\d\d?:\d\d|\d{6}$)"
+_FROM_CLOCK = r",?[ T_]+(\d\d?:\d\d.*|\d{6})$"
+
+
+def read_dates(
+    table: Table, dates: pd.Series, times: pd.Series | None, dayfirst: bool | None
+) -> pd.DataFrame:
+    """Each row's "local" time, NaT where there is none, and its UTC "offset", if it has one."""
+    if dates.dtype.kind == "M" and times is None:
+        stamps = pd.DatetimeIndex(dates).as_unit("us")
+        local = stamps.tz_localize(None)
+        offset = (local - stamps.tz_convert(None)).asi8 if stamps.tz else NOT_A_TIME
+        return _frame(local.asi8, offset, dates.index)
+    text = as_text(dates)
+    if times is None and text.str.contains(r"^\d{9,19}(?:\.\d+)?$").mean() > 0.5:
+        return _counted(text)
+    codes, days = pd.factorize(text)
+    clock_codes, clocks = np.zeros(len(text), int), [""]
+    if times is not None:
+        clock_codes, clocks = pd.factorize(as_text(times))
+    if (timed := days.str.contains(r":|[ T_]\d{6}$")).any():
+        if times is None:
+            clocks = days.str.replace(_BEFORE_CLOCK, r"\1", n=1, regex=True).where(timed, "")
+            clock_codes, clocks = pd.factorize(clocks)
+            clock_codes = clock_codes[codes]
+        day_codes, days = pd.factorize(days.str.replace(_FROM_CLOCK, "", regex=True))
+        codes = day_codes[codes]
+    readings = np.array([_day(day) for day in days.tolist()]).reshape(-1, 3)
+    day = readings[codes, _order(table, text, readings, codes, dayfirst)]
+    clock, offset = np.array([_clock(c) for c in list(clocks)]).reshape(-1, 2)[clock_codes].T
+    valid = (day != NOT_A_TIME) & (clock != NOT_A_TIME)
+    return _frame(np.where(valid, day + clock, NOT_A_TIME), offset, dates.index)
+
+
+def _frame(local: np.ndarray, offset: np.ndarray | int, index: pd.Index) -> pd.DataFrame:
+    stamps = local.astype("M8[us]")
+    stamps[(stamps < np.datetime64(str(YEARS[0]))) | (stamps > np.datetime64(str(YEARS[-1])))] = (
+        None
+    )
+    offsets = np.broadcast_to(offset, len(index)).astype("m8[us]")
+    return pd.DataFrame({"local": stamps, "offset": offsets}, index=index)
+
+
+def _counted(text: pd.Series) -> pd.DataFrame:
+    """Seconds, or thousandths and so on of them, since 1970; or else yyyymmddhhmm[ss]."""
+    if (packed := text.str.contains(r"^(?:19|20)\d\d[01]\d[0-3]\d(?:\d\d){2,3}$")).mean() > 0.5:
+        whole = text.where(packed, "").str.pad(14, "right", "0")
+        stamps = pd.to_datetime(whole.to_numpy(object), format="%Y%m%d%H%M%S", errors="coerce")
+        return _frame(stamps.as_unit("us").asi8, NOT_A_TIME, text.index)
+    valid = text.str.contains(r"^-?\d{1,19}(?:\.\d+)?$").to_numpy(bool)
+    count = text.where(valid, "0").astype("float64[pyarrow]").to_numpy(float)
+    # Row by row, because Binance went from milliseconds to microseconds.
+    scale = np.select([abs(count) < limit for limit in (1e10, 1e13, 1e16)], [1e6, 1e3, 1], 1e-3)
+    return _frame(np.where(valid, (count * scale).round().astype(int), NOT_A_TIME), 0, text.index)
+
+
+def _order(
+    table: Table, text: pd.Series, readings: np.ndarray, codes: np.ndarray, dayfirst: bool | None
+) -> int:
+    """0 if the month comes first, and 1 if the day does."""
+    valid = readings != NOT_A_TIME
+    order = int(valid[:, 1].sum() > valid[:, 0].sum() if dayfirst is None else dayfirst)
+
+    def refuse(days: np.ndarray, problem: str) -> None:
+        if days.any():
+            row = text.index[days[codes].argmax()]
+            raise PriceError(f"{table.at(row)}: {text[row]!r} {problem}")
+
+    first, fix = [("month", DAY_FIRST), ("day", MONTH_FIRST)][order]
+    fix = "as in other rows" if dayfirst is None else f"so set {fix}"
+    refuse(valid[:, 1 - order] & ~valid[:, order], f"is no date with the {first} first, {fix}")
+    if dayfirst is None:
+        dated = valid[:, order]
+        if (
+            dated.any()
+            and valid[dated, 2].all()
+            and np.ptp(readings[dated, 2]) < np.ptp(readings[dated, order])
+        ):
+            problem = (
+                f"may begin with its year. If so, write all four digits; if not, set {DAY_FIRST}"
+            )
+            refuse(dated, f"{problem} or {MONTH_FIRST}")
+        if (valid[:, 0] == valid[:, 1]).all():
+            problem = (
+                f"may have its day or its month first, and no other row tells. Set {DAY_FIRST}"
+            )
+            refuse(readings[:, 0] != readings[:, 1], f"{problem} or {MONTH_FIRST}")
+    return order
+
+
+@lru_cache(maxsize=2**16)  # the files of a folder share their days
+def _day(text: str) -> tuple[int, int, int]:
+    """The day if the month comes first, if the day does, and if a two-digit year does."""
+    if re.fullmatch(r"\d{8}(\.0)?", text):
+        text = f"{text[:4]}-{text[4:6]}-{text[6:8]}"
+    if len(text) > 40 or not (parts := _DAY.fullmatch(text.lower())):
+        return NOT_A_TIME, NOT_A_TIME, NOT_A_TIME
+    a, b, c = parts.groups()
+    if a.isdigit() and len(a) == 4:
+        return _midnight(a, b, c), _midnight(a, b, c), NOT_A_TIME
+    month_first, day_first = _midnight(c, a, b), _midnight(c, b, a)
+    if not (a + b).isdigit():  # the month has a name
+        month_first = day_first = max(month_first, day_first)
+    return month_first, day_first, _midnight(a, b, c)
+
+
+def _midnight(year: str, month: str, day: str) -> int:
+    try:
+        full = int(year)
+        if len(year) == 2:  # prices are of the past
+            full += 2000 if full <= dt.date.today().year % 100 + 1 else 1900
+        date = dt.date(full, MONTH.get(month[:3]) or int(month), int(day))
+    except ValueError:
+        return NOT_A_TIME
+    return (date - dt.date(1970, 1, 1)).days * DAY if full in YEARS else NOT_A_TIME
+
+
+@lru_cache(maxsize=2**17)
+def _clock(text: str) -> tuple[int, int]:
+    """The time since midnight, and the offset from UTC."""
+    if not text.strip("0"):
+        return 0, NOT_A_TIME
+    if not (parts := _CLOCK.fullmatch(text.lower().replace("\u202f", " "))):
+        return NOT_A_TIME, NOT_A_TIME
+    hour, minute, second = (int(part or 0) for part in parts.group(1, 2, 3))
+    fraction, half, utc, sign, hours, minutes = parts.groups()[3:]
+    if hour > (12 if half else 23) or minute > 59 or second > 59:
+        return NOT_A_TIME, NOT_A_TIME
+    if half:
+        hour = hour % 12 + 12 * (half == "pm")
+    seconds = 3600 * hour + 60 * minute + second + float("0." + (fraction or ".0")[1:])
+    offset = int(f"{sign}1") * (60 * int(hours) + int(minutes or 0)) * 60 * 10**6 if sign else 0
+    return round(seconds * 10**6), offset if sign or utc else NOT_A_TIME

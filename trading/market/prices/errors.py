@@ -1,0 +1,21 @@
+"""What the reader says when it will not guess."""
+
+from collections.abc import Iterable
+
+
+class PriceError(ValueError):
+    """A price file that cannot be read safely. The message names the place and the fix."""
+
+
+def option(name: str, value: str) -> str:
+    """An option as Python, the command line and a config spell it."""
+    return f'{name}="{value}" (--{name} "{value}", or task.{name}="{value}" in a config)'
+
+
+def listed(names: Iterable[str], most: int = 30) -> str:
+    shown = [printable(name[:40]) for name in names if name]
+    return ", ".join(shown[:most]) + (f" and {len(shown) - most} more" if shown[most:] else "")
+
+
+def printable(text: str) -> str:
+    return "".join(letter if letter.isprintable() else "?" for letter in text)

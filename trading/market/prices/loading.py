@@ -1,0 +1,152 @@
+"""The bars of all the files, on one index of dates."""
+
+from collections.abc import Callable, Sequence
+from os import PathLike
+from pathlib import Path
+from typing import Literal
+
+import numpy as np
+import pandas as pd
+
+from trading.market.prices.bars import PRICES, Options, read_bars
+from trading.market.prices.errors import PriceError, listed
+from trading.market.prices.tables import PARQUET, read_table
+
+FIELDS = (*PRICES, "volume")
+SUFFIXES = (".csv", ".tsv", ".txt", *PARQUET)
+MAX_CELLS = 500_000_000
+
+File = str | PathLike[str]
+
+
+def load_prices(
+    path: File | Sequence[File],
+    *,
+    tickers: Sequence[str] | None = None,
+    columns: Sequence[str] = (),
+    close: str | None = None,
+    dayfirst: bool | None = None,
+    decimal: Literal[".", ","] | None = None,
+    encoding: str | None = None,
+) -> pd.DataFrame:
+    """Adjusted bars by date, with columns (field, ticker). Nothing is filled in.
+
+    `path` is a CSV or Parquet file, a folder of them, or several of either. The fields are open,
+    high, low, close and volume, then `columns`. The other options settle what a file leaves open.
+    """
+    tickers, columns = _distinct(tickers or ()), _distinct(columns)
+    if decimal not in (None, ".", ","):
+        raise PriceError(f'decimal is "." or ",", not {decimal!r}')
+    if taken := [name for name in columns if name in FIELDS]:
+        raise PriceError(f"{taken[0]} is always read, so leave it out of columns")
+    options = Options(tickers, columns, close, dayfirst, decimal)
+    parts, places, found, names = [], [], set(), {}
+    try:
+        for file in _files(path):
+            table = read_table(file, encoding, close)
+            bars, has = read_bars(table, options)
+            if not (tickers or any(len(part) for part in bars)):
+                raise PriceError(f"{file} has no bars under its header")
+            parts += bars
+            places += [table.at] * len(bars)
+            table.cells = None  # only its name is needed from here on
+            found |= has
+            names |= dict.fromkeys(table.names)
+    except OSError as error:
+        raise PriceError(
+            f"cannot read {error.filename or path}: {error.strerror or error}"
+        ) from None
+    if unknown := [ticker for ticker in tickers if ticker not in found]:
+        raise PriceError(
+            f"no ticker {listed(unknown)}; the files have {listed(sorted(found), 100)}"
+        )
+    bars = pd.concat(parts, keys=range(len(parts)))
+    for n, name in enumerate(columns):
+        if n not in bars:
+            raise PriceError(f"no column {name!r}; the files have {listed(names)}")
+
+    def at(bar: int) -> str:
+        part, row = bars.index[bar]
+        return places[part](row)
+
+    owner, order = pd.factorize(bars["ticker"], sort=True)
+    if empty := [ticker for ticker in tickers if ticker not in order]:
+        raise PriceError(f"the files have no bars for {listed(empty)}")
+    row, dates = pd.factorize(_stamps(bars, owner, at), sort=True)
+    fields = [*FIELDS, *columns]
+    if len(dates) * len(order) * len(fields) > MAX_CELLS:
+        raise PriceError(
+            f"{len(dates):,} dates of {len(order):,} tickers are over the limit of {MAX_CELLS:,} "
+            "numbers. Choose some with tickers=[...] (--ticker, or task.tickers)"
+        )
+    values = bars.reindex(columns=[*FIELDS, *range(len(columns))]).to_numpy(float).T
+    if tickers:
+        owner = pd.Index(tickers).get_indexer(list(order))[owner]
+    grid = np.full((len(fields), len(order), len(dates)), np.nan)
+    grid[:, owner, row] = values
+    kept = grid[:, owner, row]  # of two bars for one cell, only one is left
+    if (lost := ((kept != values) & ~(np.isnan(kept) & np.isnan(values))).any(axis=0)).any():
+        one = int(lost.argmax())
+        other = np.flatnonzero((owner == owner[one]) & (row == row[one]) & ~lost)[0]
+        when = str(pd.Timestamp(dates[row[one]])).removesuffix(" 00:00:00")
+        raise PriceError(
+            f"{at(one)} and {at(other)} give different bars for "
+            f"{listed([bars['ticker'].iloc[one]])} at {when}"
+        )
+    volume = grid[FIELDS.index("volume")]
+    volume[~(volume > 0).any(axis=1)] = np.nan
+    return pd.DataFrame(
+        grid.reshape(-1, len(dates)).T,
+        index=pd.DatetimeIndex(dates, name="date").as_unit("ns"),
+        columns=pd.MultiIndex.from_product(
+            [fields, tickers or list(order)], names=["field", "ticker"]
+        ),
+    )
+
+
+def _distinct(names: Sequence[str]) -> list[str]:
+    return [names] if isinstance(names, str) else list(dict.fromkeys(names))
+
+
+def _files(paths: File | Sequence[File]) -> list[Path]:
+    files = []
+    for name in [paths] if isinstance(paths, str | PathLike) else paths:
+        path = Path(name).expanduser()
+        inside = [
+            file
+            for file in (sorted(path.iterdir()) if path.is_dir() else ())
+            if file.suffix.lower() in SUFFIXES
+            and not file.name.lower().startswith((".", "~$", "readme", "licen"))
+        ]
+        if path.is_dir() and not inside:
+            raise PriceError(f"{path} has no file that ends in {listed(SUFFIXES)}")
+        files += inside or [path]
+    if not files:
+        raise PriceError("no price file is named")
+    return files
+
+
+def _stamps(bars: pd.DataFrame, owner: np.ndarray, at: Callable[[int], str]) -> np.ndarray:
+    """Daily bars keep their own calendar date. Intraday bars with offsets go by UTC."""
+    local, offset = bars["local"].to_numpy(), bars["offset"].to_numpy()
+    day = local.astype("M8[D]")
+    timed = local != day
+    if timed.mean() < 0.01:  # such as one live quote after the daily bars
+        return day
+    order = np.lexsort((local, owner))
+    same_day = (np.diff(owner[order]) == 0) & (np.diff(day[order]).astype(int) == 0)
+    if not (same_day & (np.diff(local[order]).astype(int) != 0)).any():
+        return day
+    daily = (np.bincount(owner, timed) == 0) & (np.bincount(owner) > 1)
+    if daily.any():
+        raise PriceError(
+            f"{at(int(daily[owner].argmax()))} is a daily bar and {at(int(timed.argmax()))} an "
+            "intraday one. Together they would show each day's close at its start"
+        )
+    zoned = ~np.isnat(offset)
+    if zoned.any() and not zoned.all():
+        raise PriceError(
+            f"{at(int(zoned.argmax()))} has a time zone and {at(int(zoned.argmin()))} has none, "
+            "so their order cannot be told"
+        )
+    return local - offset if zoned.any() else local

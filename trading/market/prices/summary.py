@@ -1,0 +1,113 @@
+"""What was read, and what in it deserves a look before anyone trades on it."""
+
+import numpy as np
+import pandas as pd
+
+from trading.market.prices.errors import listed
+
+SHOWN = 5
+JUMP = 1.4  # a split of three for two is 1.5
+JUMP_IN_USUAL_MOVES = 8
+HOLIDAY_WEEKDAYS = 3  # Christmas closes Frankfurt for as many
+DAY = np.timedelta64(1, "D")
+COLUMNS = ["first date", "last date", "bars", "first close", "last close", "gaps", "suspect jumps"]
+
+
+def summarise(prices: pd.DataFrame) -> tuple[pd.DataFrame, list[str]]:
+    """A row for each ticker of what `load_prices` returned, and sentences of warning."""
+    tickers = list(prices["close"].columns)
+    dates = prices.index.to_numpy()
+    opens, highs, lows, closes = (
+        prices[field][tickers].to_numpy().T for field in ("open", "high", "low", "close")
+    )
+    has_bar = ~np.isnan(closes)
+    listed_then = (
+        np.maximum.accumulate(has_bar, 1) & np.maximum.accumulate(has_bar[:, ::-1], 1)[:, ::-1]
+    )
+    market_open = 2 * has_bar.sum(0) >= listed_then.sum(0)
+    weekday = np.is_busday(dates.astype("M8[D]"))
+    intraday = (dates != dates.astype("M8[D]")).any()
+
+    def when(date: np.datetime64) -> str:
+        return f"{pd.Timestamp(date):%Y-%m-%d %H:%M}" if intraday else str(date)[:10]
+
+    rows, gaps, jumps, no_opens, stale_opens, disordered = [], [], [], [], [], []
+    for n, ticker in enumerate(tickers):
+        bars, name = np.flatnonzero(has_bar[n]), listed([str(ticker)])
+        if not len(bars):
+            rows.append((pd.NaT, pd.NaT, 0, np.nan, np.nan, 0, 0))
+            continue
+        stamps, close, opening = dates[bars], closes[n, bars], opens[n, bars]
+        every_day = (~weekday[bars]).mean() > 0.2
+        skipped = np.diff(np.cumsum(market_open & (weekday | every_day) & ~has_bar[n])[bars]) > 0
+        holes = np.flatnonzero(skipped | _holes(stamps, every_day))
+        steps = np.diff(stamps)
+        for k in holes[np.argsort(-steps[holes], kind="stable")[:SHOWN]]:
+            span = f"between {when(stamps[k])} and {when(stamps[k + 1])}"
+            if skipped[k] and bars[k + 1] - bars[k] == 2:
+                span = f"on {when(dates[bars[k] + 1])}, though other tickers do"
+            gaps.append((steps[k], f"{name} has no bar {span}."))
+        moves = abs(np.diff(np.log(close)))
+        usual = np.median(moves) if len(moves) > 10 else 0
+        leaps = np.flatnonzero(moves > max(np.log(JUMP), JUMP_IN_USUAL_MOVES * usual))
+        for k in leaps[np.argsort(-moves[leaps], kind="stable")[:SHOWN]]:
+            move = f"{close[k + 1] / close[k] - 1:+.0%} on {when(stamps[k + 1])}"
+            sentence = f"{name} moves {move}, from {close[k]:.6g} to {close[k + 1]:.6g}"
+            jumps.append((moves[k], f"{sentence}: check for a split or a bad price."))
+        if np.isnan(opening).all():
+            no_opens.append(name)
+        elif len(bars) > 10 and np.isclose(opening[1:], close[:-1], rtol=1e-7, atol=0).mean() > 0.9:
+            stale_opens.append(name)
+        high, low = highs[n, bars] * 1.001, lows[n, bars] / 1.001  # vendors round
+        if (outside := (np.fmax(opening, close) > high) | (np.fmin(opening, close) < low)).any():
+            disordered.append(f"{name} ({outside.sum():,}, first {when(stamps[outside.argmax()])})")
+        rows.append((stamps[0], stamps[-1], len(bars), close[0], close[-1], len(holes), len(leaps)))
+
+    table = pd.DataFrame(rows, index=pd.Index(tickers, name="ticker"), columns=COLUMNS)
+    warnings = _largest(gaps, table, "gaps") + _largest(jumps, table, "suspect jumps")
+    if no_opens:
+        warnings.append(f"No opens for {listed(no_opens)}, so orders fill at the next close.")
+    if stale_opens:
+        warnings.append(
+            f"The opens of {listed(stale_opens)} nearly always equal the previous close. On an "
+            "exchange that closes overnight, that means a fill at a price already seen."
+        )
+    if disordered:
+        warnings.append(
+            f"Bars open or close outside their low and high: {listed(disordered, SHOWN)}."
+        )
+    return table, warnings
+
+
+def _largest(found: list[tuple[float, str]], table: pd.DataFrame, kind: str) -> list[str]:
+    sentences = [sentence for _, sentence in sorted(found, key=lambda one: -one[0])[:SHOWN]]
+    if (total := table[kind].sum()) > SHOWN:
+        sentences.append(f"Those are the largest of {total:,} {kind}.")
+    return sentences
+
+
+def _holes(stamps: np.ndarray, every_day: bool) -> np.ndarray:
+    """Which steps from one bar to the next are too long for a night, a weekend or a holiday."""
+    steps, days = np.diff(stamps), stamps.astype("M8[D]")
+    if not len(steps):
+        return np.zeros(0, bool)
+    usual = np.sort(steps)[(len(steps) - 1) // 2]
+    if usual > 4 * DAY:  # weekly or monthly bars
+        return steps > 1.6 * usual
+    pauses = np.flatnonzero(steps > 1.5 * usual)
+    before, after = days[pauses], days[pauses + 1]
+    if every_day:
+        wrong = after - before > DAY
+    else:
+        wrong = np.busday_count(before + DAY, after) > HOLIDAY_WEEKDAYS
+    if usual < DAY:
+        clock = stamps - days
+        resumed = clock[pauses + 1]
+        _, which, count = np.unique(resumed, return_inverse=True, return_counts=True)
+        scheduled = count[which] >= max(2, np.count_nonzero(np.diff(days)) / 5)
+        morning = (after > before) & (resumed == clock.min()) & (resumed > np.timedelta64(0))
+        weekend = np.busday_count(before, after, weekmask="Sat") > 0
+        wrong |= ~(scheduled | morning | (weekend & (not every_day)))
+    holes = np.zeros(len(steps), bool)
+    holes[pauses[wrong]] = True
+    return holes
