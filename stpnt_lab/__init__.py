@@ -7,6 +7,7 @@ from stpnt_lab.messages import UserError
 
 if TYPE_CHECKING:
     from stpnt_lab.inspection.running import inspect
+    from stpnt_lab.markets.backtesting import backtest
     from stpnt_lab.reports.writing import report
     from stpnt_lab.run_folder import Run
     from stpnt_lab.sweeps.folder import table
@@ -14,7 +15,18 @@ if TYPE_CHECKING:
     from stpnt_lab.trained import evaluate, load
     from stpnt_lab.training.loop import train
 
-__all__ = ["Run", "UserError", "evaluate", "inspect", "load", "report", "sweep", "table", "train"]
+__all__ = [
+    "Run",
+    "UserError",
+    "backtest",
+    "evaluate",
+    "inspect",
+    "load",
+    "report",
+    "sweep",
+    "table",
+    "train",
+]
 
 _HOMES = {
     "Run": "run_folder",
@@ -22,6 +34,7 @@ _HOMES = {
     "load": "trained",
     "train": "training.loop",
     "inspect": "inspection.running",
+    "backtest": "markets.backtesting",
     "report": "reports.writing",
     "sweep": "sweeps.running",
     "table": "sweeps.folder",

@@ -10,6 +10,7 @@ import typer
 
 import stpnt_lab
 from stpnt_lab.messages import Interrupted, UserError
+from stpnt_lab.printing import printable, show_scores, show_trading
 
 app = typer.Typer(
     help="Train, evaluate and sample sequence models that learn to forget.",
@@ -58,9 +59,11 @@ def train(
     if settings.task.kind == "text":
         trained = stpnt_lab.load(run, settings.device, trust_code=True)
         sample = trained.generate(tokens=SAMPLE_TOKENS[settings.task.tokenizer])
-        print(f"\nSample:\n{_printable(sample.strip())}\n")
-    _show_scores(run.results)
+        print(f"\nSample:\n{printable(sample.strip())}\n")
+    show_scores(run.results)
     print(f"\nRun:     {run.folder}\nFigures: {run.figures}")
+    if settings.task.kind == "trading":
+        print(f"Report:  {stpnt_lab.report(run, trust_code=True)}")
 
 
 @app.command()
@@ -83,7 +86,7 @@ def evaluate(
     if as_json:
         print(to_json(scores))
     else:
-        _show_scores(scores)
+        show_scores(scores)
 
 
 @app.command()
@@ -100,7 +103,7 @@ def generate(
     """Sample text from a run."""
     trained = stpnt_lab.load(run, device, trust_code)
     prompt = os.fsencode(prompt).decode(errors="replace")
-    print(_printable(trained.generate(prompt, tokens, temperature, top_k, seed)))
+    print(printable(trained.generate(prompt, tokens, temperature, top_k, seed)))
 
 
 @app.command()
@@ -111,21 +114,25 @@ def inspect(
         typer.Option(metavar="FILE", help="By default, the start of the validation split."),
     ] = None,
     tokens: Annotated[int, typer.Option(help="How much of the validation split.")] = 20_000,
-    start: Annotated[int, typer.Option(help="The first token in the figures.")] = 0,
-    shown: Annotated[int, typer.Option(help="How many tokens the figures show.")] = 64,
+    start: Annotated[int, typer.Option(help="The first token or bar in the figures.")] = 0,
+    shown: Annotated[
+        int | None, typer.Option(help="How many the figures show: by default 64, or 250 bars.")
+    ] = None,
+    ticker: Annotated[str | None, typer.Option(help="In trading. By default, the first.")] = None,
     out: Annotated[
         Path | None, typer.Option(metavar="DIR", help="By default, under the run's figures.")
     ] = None,
     device: Device = "auto",
     trust_code: TrustCode = False,
 ) -> None:
-    """Show λ, γ, ponder steps and memory over a text, and measure what the gates are worth."""
+    """Show λ, γ, ponder steps and memory over a text or prices, and what the gates are worth."""
     found = stpnt_lab.inspect(
         run,
         file=text,
         tokens=tokens,
         start=start,
         shown=shown,
+        ticker=ticker,
         device=device,
         trust_code=trust_code,
     )
@@ -133,7 +140,7 @@ def inspect(
     page = found.save(
         out or stpnt_lab.Run(run).figures / f"inspect-{name}", f"{run.name} on {name}"
     )
-    print("", *found.notes, sep="\n")
+    print("", *map(printable, found.notes), sep="\n")
     if len(found.worth):
         print(found.worth.to_string(index=False, float_format="{:.4f}".format), end="\n\n")
     print(f"Page:   {page}")
@@ -147,6 +154,7 @@ def sweep(
     source: Annotated[
         str, typer.Argument(metavar="SWEEP", help="A YAML file, or a shipped sweep such as art.")
     ],
+    overrides: Overrides = None,
     out: Annotated[
         Path | None, typer.Option(metavar="DIR", help="By default, runs/sweep-NAME.")
     ] = None,
@@ -157,10 +165,10 @@ def sweep(
     """Train a grid of models over several seeds, skipping what is done, and report on it."""
     from stpnt_lab.sweeps.running import default_folder
 
-    out = out or default_folder(source)
+    out = out or default_folder(source, overrides or [])
     previous = signal.signal(signal.SIGTERM, signal.default_int_handler)  # the runs then save
     try:
-        runs = stpnt_lab.sweep(source, out, only or [])
+        runs = stpnt_lab.sweep(source, out, only or [], overrides or [])
     except KeyboardInterrupt:
         _fail("Stopped. The same command resumes.", 130)
     finally:
@@ -173,58 +181,55 @@ def sweep(
 @app.command()
 def report(
     folder: Annotated[Path, typer.Argument(metavar="RUN_OR_SWEEP", help="A run or sweep folder.")],
+    trust_code: TrustCode = False,
 ) -> None:
     """Write tables, figures and one HTML page about a run or a sweep."""
-    page = stpnt_lab.report(folder)
-    print(f"\nTest scores:\n\n{page.with_name('test.md').read_text('utf-8')}\nReport: {page}")
+    page = stpnt_lab.report(folder, trust_code)
+    for name, title in {"test": "Test scores", "verdict": "Verdict", "summary": "Summary"}.items():
+        if (table := page.with_name(f"{name}.md")).is_file():
+            print(f"\n{title}:\n\n{table.read_text('utf-8')}", end="")
+    print(f"\nReport: {page}")
 
 
-def _printable(text: str) -> str:
-    """A model can learn a terminal's control codes from its corpus."""
-    controls = [code for code in [*range(32), *range(127, 160)] if chr(code) not in "\n\t"]
-    return text.translate({code: f"\\x{code:02x}" for code in controls})
+@app.command()
+def prices(
+    files: Annotated[list[Path], typer.Argument(metavar="FILE...", help="Files or folders.")],
+    ticker: Annotated[list[str] | None, typer.Option(help="Read only these.")] = None,
+    column: Annotated[list[str] | None, typer.Option(help="A further column, such as P/E.")] = None,
+    close: Annotated[str | None, typer.Option(help="The column that holds the close.")] = None,
+    dayfirst: Annotated[
+        bool | None, typer.Option("--dayfirst/--monthfirst", help="How to read 01/02/2024.")
+    ] = None,
+    decimal: Annotated[str | None, typer.Option(help="The decimal mark: . or ,")] = None,
+    encoding: Annotated[str | None, typer.Option(help="Such as cp1251.")] = None,
+) -> None:
+    """Show what is read from price files: tickers, dates, gaps and suspect jumps."""
+    from stpnt_lab.markets.listing import show_prices
+
+    options: Any = {"close": close, "dayfirst": dayfirst, "decimal": decimal, "encoding": encoding}
+    show_prices(files, tickers=ticker or None, columns=column or (), **options)
 
 
-def _pondering(scores: dict[str, Any]) -> str:
-    return f"  ponder steps {scores['ponder_steps']:.2f}" if "ponder_steps" in scores else ""
+@app.command()
+def backtest(
+    run: RunArgument,
+    overrides: Overrides = None,
+    out: Annotated[
+        Path | None, typer.Option(metavar="DIR", help="By default, under the run's backtests.")
+    ] = None,
+    trust_code: TrustCode = False,
+) -> None:
+    """Apply a trained strategy to other dates, files or costs.
 
+    For example: stpnt backtest RUN task.path=other.csv task.start=2020-01-01
+    """
+    from stpnt_lab.files import short_hash
 
-def _show_returns(results: dict[str, Any]) -> None:
-    for split in ("valid", "test"):
-        scores = results[split]
-        print(
-            f"{split:<5}  mean return {scores['mean_return']:.2f}  "
-            f"lowest {scores['lowest_return']:.2f}  "
-            f"({scores['episodes']:,} greedy episodes of {scores['mean_length']:.1f} steps)"
-        )
-
-
-def _show_scores(results: dict[str, Any]) -> None:
-    if results["protocol"]["tokenizer"] == "observations":
-        return _show_returns(results)
-    for split in ("valid", "test", "text"):
-        if (scores := results.get(split)) and "accuracy" in scores:
-            print(
-                f"{split:<5}  accuracy {scores['accuracy']:.2%}  loss {scores['loss']:.4f} nats  "
-                f"({scores['tokens']:,} queries, majority class {scores['majority_rate']:.2%})"
-                + (f"  bits wrong {scores['bit_error']:.3%}" if "bit_error" in scores else "")
-                + _pondering(scores)
-            )
-        elif scores:
-            print(
-                f"{split:<5}  perplexity {scores['perplexity'] or float('inf'):.3f}  "
-                f"loss {scores['loss']:.4f} nats  {scores['bits_per_token']:.4f} bits a token  "
-                f"({scores['tokens']:,} tokens, {scores['unknown_share']:.2%} unknown)"
-                + _pondering(scores)
-            )
-    protocol = results["protocol"]
-    if protocol["tokenizer"] == "symbols":
-        for name in ("kind", "distance"):
-            if groups := results["test"][f"by_{name}"].items():
-                print(f"test by {name}:", ", ".join(f"{k}: {v['accuracy']:.1%}" for k, v in groups))
-        return
-    reset = f"reset every {protocol['length']:,} tokens"
-    print(f"State {'carried through each text' if protocol['carry_state'] else reset}.")
+    found, changes = stpnt_lab.backtest(run, overrides or [], trust_code), " ".join(overrides or [])
+    show_trading(found.scores)
+    print(*map(printable, found.notes), sep="\n")
+    page = found.save(out or run / "backtests" / short_hash(changes), f"{run.name} {changes}")
+    print(f"\nReport: {page}")
 
 
 def _fail(message: str, status: int = 1) -> NoReturn:

@@ -42,9 +42,13 @@ class Experiment:
     fingerprint: str
     output_bias: Tensor | None = None
     training_facts: dict[str, Any] = field(default_factory=dict)
+    study: Any = None
+    """In trading, the fold that the task is cut from."""
 
     @property
     def vocab_size(self) -> int:
+        if self.study:
+            return len(self.study.calibration.tickers)
         return self.tokenizer.vocab_size if self.tokenizer else 0
 
 
@@ -54,16 +58,36 @@ def prepare(config: Config, tokenizer: Tokenizer | None = None) -> Experiment:
         return _text(config, config.task, tokenizer)
     if isinstance(config.task, ToyConfig):
         return _toy(config, config.task, tokenizer)
+    if config.task.kind == "trading":
+        return in_market(config, desk_of(config))
     world = world_of(config)
     return Experiment(world, None, world.fingerprint)
 
 
+def require_extra() -> None:
+    if not all(map(find_spec, ("gymnasium", "sklearn", "arch"))):
+        raise UserError("agents and trading need the extra: pip install 'stpnt[trading]'")
+
+
 def world_of(config: Config) -> Any:
-    if not (find_spec("gymnasium") and find_spec("sklearn")):
-        raise UserError("agents need Gymnasium and scikit-learn: pip install 'stpnt[trading]'")
+    require_extra()
     from stpnt_lab.agents.world import World
 
     return World(config)
+
+
+def desk_of(config: Config) -> Any:
+    require_extra()
+    from stpnt_lab.markets.desk import Desk
+
+    return Desk(config)
+
+
+def in_market(config: Config, desk: Any) -> Experiment:
+    from stpnt_lab.markets.tasks import Study, task_of
+
+    study = Study(config, desk)
+    return Experiment(task_of(study), None, desk.fingerprint, study=study)
 
 
 def training_reading(config: Config) -> Reading:
@@ -81,6 +105,9 @@ def evaluation_reading(config: Config) -> Reading:
 
 def protocol(config: Config) -> dict[str, Any]:
     """All that a reported score depends on, besides the weights and the data."""
+    if config.task.kind == "trading":
+        terms = config.task.model_dump(include={"env", "cash", "shares", "costs"})
+        return {"tokenizer": "prices", **terms, "precision": "float32"}
     if config.agent:
         return {"tokenizer": "observations", "policy": "greedy", "precision": "float32"}
     reading = evaluation_reading(config)

@@ -17,7 +17,7 @@ from stpnt_lab.experiment import world_of
 from stpnt_lab.models import custom
 from stpnt_lab.models.layers import custom_references
 
-LIBRARIES = ("stpnt", "numpy", "numba", "tokenizers", "gymnasium", "scikit-learn")
+LIBRARIES = ("stpnt", "numpy", "numba", "tokenizers", "gymnasium", "scikit-learn", "pandas")
 
 
 def library_versions() -> dict[str, str]:
@@ -30,7 +30,7 @@ def library_versions() -> dict[str, str]:
 def custom_sources(config: Config) -> dict[str, bytes]:
     references = [entry[key] for entry, key in custom_references(config)]
     sources = {custom.copy_name(reference): custom.source_of(reference) for reference in references}
-    return sources | (world_of(config).own_sources() if config.agent else {})
+    return sources | (world_of(config).own_sources() if config.task.kind == "gym" else {})
 
 
 def code_fingerprint(config: Config) -> str:

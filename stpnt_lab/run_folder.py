@@ -5,13 +5,14 @@ import os
 from collections.abc import Mapping
 from typing import Any
 
+import numpy as np
 import safetensors.torch
 import torch
 import yaml
 from torch import Tensor
 
 from stpnt_lab.config import Config, read_config
-from stpnt_lab.files import write
+from stpnt_lab.files import atomic, write
 from stpnt_lab.folders import FORMAT_VERSION, Folder
 from tasks.tokenizer import Tokenizer
 
@@ -30,6 +31,9 @@ class Run(Folder):
         self.results_file = self.folder / "results.json"
         self.curves_file = self.folder / "curves.json"
         self.evaluations_file = self.folder / "evaluations.json"
+        self.market_file = self.folder / "market.json"
+        self.equity_file = self.folder / "equity.npz"
+        self.folds = self.folder / "folds"
         self.code = self.folder / "code"
         self.events = self.folder / "tensorboard"
         self.figures = self.folder / "figures"
@@ -72,6 +76,24 @@ class Run(Folder):
 
     def write_evaluations(self, evaluations: list[dict[str, Any]]) -> None:
         self._write_json(self.evaluations_file, {"evaluations": evaluations})
+
+    @property
+    def market(self) -> dict[str, Any]:
+        """A trading run's scaler, tickers and dates."""
+        return self._read_json(self.market_file)
+
+    def write_market(self, market: Mapping[str, Any]) -> None:
+        self._write_json(self.market_file, market)
+
+    @property
+    def equity(self) -> dict[str, Any]:
+        """Over a trading run's test period: `dates`, `strategy` and `buy_and_hold`."""
+        with self._reading(self.equity_file), np.load(self.equity_file) as arrays:
+            return self._of_known_format(dict(arrays))
+
+    def write_equity(self, curves: Mapping[str, Any]) -> None:
+        with atomic(self.equity_file) as file:
+            np.savez(file, allow_pickle=False, format_version=FORMAT_VERSION, **curves)
 
     def config(self, overrides: list[str] | None = None) -> Config:
         _ = self.manifest  # refuses other folders and later formats

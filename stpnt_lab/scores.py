@@ -1,18 +1,18 @@
-"""The one score by which runs are ranked: a loss, or for an agent a return."""
+"""The one score by which runs are ranked: a loss, or for an agent a return or a Sharpe ratio."""
 
 from typing import Any
 
+HEADLINES = {"loss": "loss", "mean_return": "return", "sharpe": "Sharpe"}
+
 
 def headline(scores: dict[str, Any]) -> tuple[str, float]:
-    return (
-        ("return", scores["mean_return"]) if "mean_return" in scores else ("loss", scores["loss"])
-    )
+    return next((name, scores[key]) for key, name in HEADLINES.items() if key in scores)
 
 
 def cost(scores: dict[str, Any]) -> float:
     """Lower is better."""
     name, value = headline(scores)
-    return -value if name == "return" else value
+    return value if name == "loss" else -value
 
 
 def tuning_cost(results: dict[str, Any]) -> float:

@@ -15,10 +15,11 @@ from stpnt import LanguageModel, Trace
 from stpnt.protocols import Split
 from stpnt.sampling import sample
 from stpnt_lab.config import Config
+from stpnt_lab.config.markets import TradingConfig
 from stpnt_lab.config.reading import key_of
 from stpnt_lab.config.tasks import TextConfig
 from stpnt_lab.data.corpus import file_tokens
-from stpnt_lab.experiment import evaluation_reading, prepare, protocol
+from stpnt_lab.experiment import evaluation_reading, prepare, protocol, require_extra
 from stpnt_lab.hardware import evaluating, keep_freed_memory, pick_device
 from stpnt_lab.messages import UserError, note
 from stpnt_lab.models import custom
@@ -46,9 +47,9 @@ class TextTrace(NamedTuple):
 
 class Trained(NamedTuple):
     model: Any
-    """A `LanguageModel`, or else a `VectorModel`, a `QNetwork` or a `QTable`."""
+    """A `LanguageModel`, or else a `VectorModel`, a `QNetwork`, a `QTable` or a `Forest`."""
     tokenizer: Any
-    """None for an agent."""
+    """None for an agent, and in trading."""
 
     def generate(
         self,
@@ -96,7 +97,10 @@ def load(run: RunPath, device: str | torch.device = "auto", trust_code: bool = F
     A run with a layer or gate of its own runs that code, and so needs `trust_code=True`.
     """
     run = Run(run)
-    return load_as(run, trusted_config(run, [f"device={device}"], trust_code))
+    config = trusted_config(run, [f"device={device}"], trust_code)
+    if isinstance(config.task, TradingConfig) and config.task.walks_forward:
+        run = Run(run.folds / str(config.task.folds))
+    return load_as(run, config)
 
 
 def evaluate(
@@ -112,6 +116,11 @@ def evaluate(
     run = Run(run)
     config = run.config(["device=auto", *overrides])
     keys = [key_of(override) for override in overrides]
+    if config.task.kind == "trading" and file is None:
+        require_extra()
+        from stpnt_lab.markets.backtesting import evaluate_trading
+
+        return evaluate_trading(run, overrides, trust_code)
     is_text = isinstance(config.task, TextConfig)
     for key in keys:
         if not key.startswith(TEXT_KEYS if is_text else TOY_KEYS):
@@ -173,8 +182,10 @@ def trusted_config(run: Run, overrides: list[str], trust_code: bool) -> Config:
 
 
 def load_as(run: Run, config: Config) -> Trained:
-    device, tokenizer = pick_device(config.device), None if config.agent else run.tokenizer()
+    device, trades = pick_device(config.device), config.task.kind == "trading"
+    tokenizer = None if config.agent or trades else run.tokenizer()
+    symbols = len(run.market["tickers"]) if trades else tokenizer.vocab_size if tokenizer else 0
     with torch.random.fork_rng(devices=[]):  # loading leaves the caller's random numbers alone
-        model = build_model(config, tokenizer.vocab_size if tokenizer else 0)
+        model = build_model(config, symbols)
     load_weights(model, run)
     return Trained(model.to(device).eval(), tokenizer)

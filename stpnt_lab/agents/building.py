@@ -2,7 +2,6 @@
 
 from typing import Any
 
-from stpnt_lab.agents.world import World
 from stpnt_lab.config import Config
 from stpnt_lab.config.reading import differences
 from stpnt_lab.messages import UserError, note
@@ -10,17 +9,18 @@ from stpnt_lab.models.building import build_stack, load_fitting
 from stpnt_lab.run_folder import Run
 from trading.agents.dqn import DQNAgent, Optimising
 from trading.agents.network import QNetwork
-from trading.agents.protocols import Agent
+from trading.agents.protocols import Agent, Spaces
 from trading.agents.settings import DQNSettings
 from trading.agents.tabular import QTable, TabularAgent
 
 # Keys of `model` that do not bear on what the stack computes.
 OUTSIDE_THE_STACK = ("model.preset", "model.tie_embeddings", "model.dropout", "model.backend")
 THE_NETWORK = ("model.", "agent.kind", "agent.activation", "agent.standardise")
+THE_INPUTS = ("task.features", "task.columns", "task.components", "task.account", "task.env")
 
 
-def build_policy(config: Config) -> QNetwork | QTable:
-    settings, spaces = config.agent, World(config).spaces
+def build_policy(config: Config, spaces: Spaces) -> QNetwork | QTable:
+    settings = config.agent
     assert settings is not None
     if not isinstance(settings, DQNSettings):
         try:

@@ -12,7 +12,6 @@ from stpnt.protocols import Scores
 from stpnt.state import state_bytes
 from stpnt_lab.agents.building import build_agent
 from stpnt_lab.agents.policy import draw_policy
-from stpnt_lab.agents.world import World
 from stpnt_lab.config import Config
 from stpnt_lab.hardware import evaluating, random_state, set_random_state
 from stpnt_lab.messages import note
@@ -28,18 +27,19 @@ class Episode:
 
     number: int
     began_at: int
-    actions: list[int] = field(default_factory=list)
+    actions: list[Any] = field(default_factory=list)
     reward: float = 0.0
 
 
 class Interaction:
-    """The `Learner` for agents. Each step is one step in each of `agent.worlds` copies."""
+    """The `Learner` for agents. Each step is one step in each of `agent.worlds` copies.
+
+    `world` is `Seeded`, and can also `make` an environment and `evaluate` a model.
+    """
 
     measure, precision, compiled = "return", "float32", False
 
-    def __init__(
-        self, model: nn.Module, world: World, config: Config, device: torch.device
-    ) -> None:
+    def __init__(self, model: nn.Module, world: Any, config: Config, device: torch.device) -> None:
         assert config.agent is not None
         self.settings, self.config, self.task = config.agent, config.train, world
         self.device = device if config.agent.kind == "dqn" else torch.device("cpu")

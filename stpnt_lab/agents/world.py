@@ -26,9 +26,41 @@ EVALUATION_ROWS = 100
 MAX_MAP_BYTES = 2**25
 
 
-class World:
-    steps_per_epoch = 1
+class Seeded:
+    """Beginning and stepping episodes. As it stands, for flat observations of continuous values."""
 
+    seed: int
+    inner: Any = None
+    solved_return: float | None = None
+    steps_per_epoch, first_action, changes = 1, 0, False
+    discrete = sizes = np.arange(0)
+    flatten: Any = staticmethod(np.asarray)
+    clock = 0
+    """The steps of training so far, which a world that changes is told."""
+
+    def check(self, observations: Array, rewards: Any = 0.0) -> None:
+        if not (np.isfinite(observations).all() and np.isfinite(rewards).all()):
+            raise UserError("task.env gave an observation or a reward that is not finite")
+        if len(self.discrete) and (observations[:, self.discrete] // self.sizes).any():
+            raise UserError("task.env gave an observation outside its own observation_space")
+
+    def begin(self, env: Any, stream: str, episode: int, clock: int) -> Array:
+        """The seed's lowest bits name the stream, so no episode of one is in another."""
+        if self.changes:
+            env.unwrapped.clock = clock
+        random = int(np.random.SeedSequence([self.seed, episode]).generate_state(1)[0])
+        first: Array = self.flatten(env.reset(seed=random >> 3 << 2 | STREAMS[stream])[0])
+        self.check(first[None])
+        return first
+
+    def step(self, env: Any, action: Any) -> tuple[Array, float, bool, bool]:
+        """The observation, the reward, and whether the episode terminated, and ended."""
+        action = action + self.first_action if self.first_action else action
+        observation, reward, terminated, truncated, _ = env.step(action)
+        return self.flatten(observation), float(reward), terminated, terminated or truncated
+
+
+class World(Seeded):
     def __init__(self, config: Config) -> None:
         assert isinstance(config.task, WorldConfig) and config.agent
         self.settings, self.seed, self.discount = config.task, config.seed, config.agent.discount
@@ -43,13 +75,11 @@ class World:
             self.spaces = Spaces(tuple(features), int(env.action_space.n))
             self.first_action, self.inner = int(env.action_space.start), env.unwrapped
             self.limit = (env.spec and env.spec.max_episode_steps) or LONGEST_EPISODE
-            usual = env.spec and env.spec.reward_threshold
+            usual = env.spec.reward_threshold if env.spec else None
         self.solved_return = usual if (given := self.settings.solved_return) is None else given
         self.discrete = np.flatnonzero(features)
         self.sizes = np.array(features)[self.discrete]
         self.changes = bool(getattr(self.inner, "changes", False))
-        self.clock = 0
-        """The steps of training so far, which a world that changes is told."""
         identity = json.dumps([self.settings.env, self.options, self.limit], sort_keys=True)
         self.fingerprint = hashlib.sha256(identity.encode()).hexdigest()
 
@@ -72,26 +102,6 @@ class World:
             if not name.startswith(("gymnasium.", "tasks.worlds"))
         }
         return {f"{name}.py": Path(file).read_bytes() for name, file in files.items() if file}
-
-    def check(self, observations: Array, rewards: Any = 0.0) -> None:
-        if not (np.isfinite(observations).all() and np.isfinite(rewards).all()):
-            raise UserError("task.env gave an observation or a reward that is not finite")
-        if len(self.discrete) and (observations[:, self.discrete] // self.sizes).any():
-            raise UserError("task.env gave an observation outside its own observation_space")
-
-    def begin(self, env: Any, stream: str, episode: int, clock: int) -> Array:
-        """The seed's lowest bits name the stream, so no episode of one is in another."""
-        if self.changes:
-            env.unwrapped.clock = clock
-        random = int(np.random.SeedSequence([self.seed, episode]).generate_state(1)[0])
-        first: Array = self.flatten(env.reset(seed=random >> 3 << 2 | STREAMS[stream])[0])
-        self.check(first[None])
-        return first
-
-    def step(self, env: Any, action: int) -> tuple[Array, float, bool, bool]:
-        """The observation, the reward, and whether the episode terminated, and ended."""
-        observation, reward, terminated, truncated, _ = env.step(action + self.first_action)
-        return self.flatten(observation), float(reward), terminated, terminated or truncated
 
     def evaluate(self, model: nn.Module, split: Split) -> Scores:
         count = self.settings.valid_episodes if split == "valid" else self.settings.test_episodes

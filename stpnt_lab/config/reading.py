@@ -25,7 +25,7 @@ _PACKAGE = Path(__file__).parents[1]
 SHIPPED = _PACKAGE / "configs" if (_PACKAGE / "configs").is_dir() else _PACKAGE.parent / "configs"
 
 _BUDGETS = [f"train.{key}" for key in BUDGETS]
-_SOURCES = [f"task.{key}" for key in SOURCES]
+_SOURCES = [f"task.{key}" for key in (*SOURCES, "synthetic")]
 # An override of a key on the left first clears what the config says for those on the right.
 _REPLACES = {
     **dict.fromkeys(_BUDGETS, _BUDGETS),
@@ -57,6 +57,10 @@ def key_of(override: str) -> str:
     if not (key and equals):
         raise UserError(f"{override!r} should be key=value, such as train.max_steps=100")
     return key
+
+
+def value_of(override: str) -> Any:
+    return _override({}, [f"value={override.partition('=')[2]}"])["value"]
 
 
 def read_settings(source: ConfigSource, named_in: Path) -> dict[str, Any]:

@@ -19,6 +19,7 @@ from stpnt_lab.config.fields import (
     Taps,
     Width,
 )
+from stpnt_lab.config.markets import check_trading, strategy_of, with_trading_defaults
 from stpnt_lab.config.tasks import BitsConfig, TaskConfig, TextConfig, kind_of
 from stpnt_lab.files import short_hash
 
@@ -37,6 +38,10 @@ PRESETS: dict[str, dict[str, dict[str, Any]]] = {
 
 def as_entries(layers: Sequence[Any]) -> list[Any]:
     return [{"kind": entry} if isinstance(entry, str) else entry for entry in layers]
+
+
+def _acts(task: Any) -> bool:
+    return kind_of(task) == "gym" or (kind_of(task) == "trading" and strategy_of(task) == "agent")
 
 
 class DropoutConfig(Section):
@@ -123,23 +128,27 @@ class Config(Section):
     @model_validator(mode="before")
     @classmethod
     def _agents_have_their_own_defaults(cls, given: Any) -> Any:
-        is_agent = isinstance(given, dict) and kind_of(given.get("task")) == "gym"
-        return with_agent_defaults(given) if is_agent else given
+        kind = kind_of(given.get("task")) if isinstance(given, dict) else None
+        if kind == "trading":
+            given = with_trading_defaults(given)
+        return with_agent_defaults(given) if kind and _acts(given.get("task")) else given
 
     @property
     def length(self) -> int:
         """The steps that a model reads from an empty state in training."""
-        if self.task.kind == "gym":
+        if self.task.kind == "gym" or self.agent:
             return 1 + int(getattr(self.agent, "burn_in", 0))
         return self.task.length
 
     @model_validator(mode="after")
     def _apply_preset(self) -> Self:
-        if self.task.kind == "gym":
+        if self.task.kind == "trading":
+            check_trading(self)
+        if _acts(self.task):
             check_agent(self)
         elif self.agent:
-            raise ValueError("agent is for task.kind=gym")
-        elif not self.model.layers:
+            raise ValueError("agent is for task.kind=gym, or trading with task.strategy=agent")
+        elif not self.model.layers and getattr(self.task, "strategy", None) != "forest":
             raise ValueError("model.layers needs at least one layer")
         if not isinstance(self.task, TextConfig):
             if self.train.carry_state or self.eval.carry_state or self.eval.length:

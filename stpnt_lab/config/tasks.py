@@ -2,7 +2,7 @@
 
 from typing import Annotated, Any, Literal, Self
 
-from pydantic import Discriminator, Field, Tag, model_validator
+from pydantic import BaseModel, Discriminator, Field, Tag, model_validator
 
 from stpnt_lab.config.fields import (
     Count,
@@ -16,6 +16,7 @@ from stpnt_lab.config.fields import (
     Span,
     Width,
 )
+from stpnt_lab.config.markets import TradingConfig
 
 SOURCES = ("corpus", "path", "dataset")
 EXAMPLE_COUNTS = {split: f"{split}_examples" for split in ("train", "valid", "test")}
@@ -221,7 +222,7 @@ def _most(*spans: tuple[int, int] | None) -> int:
     return max(span[1] for span in spans if span)
 
 
-TASKS: dict[str, type[Section]] = {
+TASKS: dict[str, type[BaseModel]] = {
     "text": TextConfig,
     "art": ARTConfig,
     "adapt-art": AdaptARTConfig,
@@ -231,6 +232,7 @@ TASKS: dict[str, type[Section]] = {
     "repeat-copy": RepeatCopyConfig,
     "chain": ChainConfig,
     "gym": WorldConfig,
+    "trading": TradingConfig,
 }
 
 
@@ -249,6 +251,7 @@ TaskConfig = Annotated[
     | Annotated[CopyConfig, Tag("copy")]
     | Annotated[RepeatCopyConfig, Tag("repeat-copy")]
     | Annotated[ChainConfig, Tag("chain")]
-    | Annotated[WorldConfig, Tag("gym")],
+    | Annotated[WorldConfig, Tag("gym")]
+    | Annotated[TradingConfig, Tag("trading")],
     Discriminator(kind_of),
 ]

@@ -5,7 +5,7 @@ import os
 from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import pandas as pd
@@ -29,7 +29,10 @@ from stpnt_lab.run_folder import Run
 from stpnt_lab.trained import load_as, trusted_config
 from tasks.text import score, unknown_share
 
-DEFAULT_TOKENS = 20_000
+if TYPE_CHECKING:
+    from stpnt_lab.markets.inspecting import MarketInspection
+
+DEFAULT_TOKENS, SHOWN = 20_000, 64
 ARRAYS_VERSION = 1
 WEIGHTINGS = ("write_weights", "read_weights")
 CAPTIONS = {
@@ -108,18 +111,30 @@ def inspect(
     file: str | os.PathLike[str] | None = None,
     tokens: int = DEFAULT_TOKENS,
     start: int = 0,
-    shown: int = 64,
+    shown: int | None = None,
+    ticker: str | None = None,
     device: str = "auto",
     trust_code: bool = False,
-) -> Inspection:
+) -> "Inspection | MarketInspection":
     """Read `text`, or `file`, or else so many `tokens` of validation, as the run is evaluated.
 
     The figures show `shown` tokens from `start` on; all else covers the whole text.
     """
     run = Run(run)
     config = trusted_config(run, [f"device={device}"], trust_code)
-    if config.agent:
-        raise UserError(f"inspect reads texts and toy tasks, and {run.folder} is an agent")
+    if config.task.kind == "trading":
+        if text is not None or file is not None:
+            raise UserError(f"{run.folder} reads prices, not text")
+        from stpnt_lab.markets.inspecting import inspect_trading
+
+        return inspect_trading(run, ticker, start, shown, device, trust_code)
+    if config.agent or ticker:
+        raise UserError(
+            f"inspect reads texts, toy tasks and prices, and {run.folder} is an agent in a world"
+            if config.agent
+            else "a ticker is for a trading run"
+        )
+    shown = SHOWN if shown is None else shown
     model, tokenizer = load_as(run, config)
     passage = read_passage(config, tokenizer, text, file, tokens)
     spelt, is_text = passage.tokens, config.task.kind == "text"

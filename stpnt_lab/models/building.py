@@ -10,6 +10,7 @@ from stpnt import LanguageModel, OneHotModel, Stack, VectorModel, check_layer
 from stpnt_lab.config import Config
 from stpnt_lab.config.reading import differences
 from stpnt_lab.config.tasks import BitsConfig, RecallConfig, TextConfig
+from stpnt_lab.experiment import world_of
 from stpnt_lab.messages import UserError
 from stpnt_lab.models.layers import build_layer, custom_references
 from stpnt_lab.run_folder import Run
@@ -39,11 +40,15 @@ def build_stack(config: Config, vocab_size: int) -> tuple[Stack, int]:
 
 
 def build_model(config: Config, vocab_size: int) -> Any:
-    """Where a task's inputs are vectors, its vocabulary is the names of their channels."""
-    if config.agent:
-        from stpnt_lab.agents.building import build_policy  # it needs the extra `trading`
+    """A vocabulary of vectors is the names of their channels, and that of a market its tickers."""
+    if config.task.kind == "trading":
+        from stpnt_lab.markets.models import build_trader
 
-        return build_policy(config)
+        return build_trader(config, vocab_size)
+    if config.agent:
+        from stpnt_lab.agents.building import build_policy
+
+        return build_policy(config, world_of(config).spaces)
     model, dropout = config.model, config.model.dropout
     stack, _ = build_stack(config, vocab_size)
     if isinstance(config.task, BitsConfig):

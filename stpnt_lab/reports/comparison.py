@@ -40,6 +40,7 @@ ACCURACY = Metric("accuracy", "accuracy (%)", 100, 2)
 PERPLEXITY = Metric("perplexity", "perplexity", 1, 1)
 LOSS = Metric("loss", "loss (nats)", 1, 4)
 RETURN = Metric("mean_return", "mean return", 1, 1)
+SHARPE = Metric("sharpe", "Sharpe ratio", 1, 2)
 AVERAGE = Metric("average_valid_return", "average return", 1, 1)
 SOLVING = "Until a validation first reached task.solved_return, over the seeds that did."
 # Further tables, for runs that have the column, each with its caption.
@@ -68,6 +69,7 @@ class Comparison:
         by_words = bool(tokenizers) and tokenizers <= {"word", "bpe"}
         self.metric = ACCURACY if tokenizers == {"symbols"} else PERPLEXITY if by_words else LOSS
         self.metric = RETURN if tokenizers == {"observations"} else self.metric
+        self.metric = SHARPE if tokenizers == {"prices"} else self.metric
 
         runs["row"] = runs[self.first_axis]
         runs["setting"] = self.levels(runs, self.other_axes)
@@ -206,7 +208,7 @@ class Comparison:
             return " / ".join(f"{x:,.10g}" if isinstance(x, float | int) else str(x) for x in known)
 
         facts = ["width", "non_embedding_parameters", "state_bytes", "lr", "steps"]
-        facts += [] if self.metric in (ACCURACY, RETURN) else ["eval_length", "carry_state"]
+        facts += [] if self.metric in (ACCURACY, RETURN, SHARPE) else ["eval_length", "carry_state"]
         cells = self.runs.groupby("cell", sort=False)
         shown = cells[facts].agg(values).assign(seconds=cells["seconds"].agg(_mean_seconds))
         shown = shown.reset_index().rename(columns=lambda name: name.replace("_", " "))
@@ -217,6 +219,9 @@ class Comparison:
             if self.metric is RETURN:
                 key, name, digits = AVERAGE.key, "Return over all validations", AVERAGE.digits
             trials = self.tuning.assign(row=self.tuning["cell"], loss=self.tuning.get(key))
+            if self.metric is SHARPE and AVERAGE.key in trials:
+                name = "An agent's Sharpe ratio over all validations, or a forecaster's loss"
+                trials["loss"] = trials[AVERAGE.key].fillna(trials["loss"].astype(float))
             trials["column"] = self.apart(trials, trials["lr"].map("lr {:g}".format))
             caption = f"{name}, with the tuning seed. The best in each row set the rate."
             yield self._table("tuning", "Tuning", trials, "loss", digits=digits, caption=caption)

@@ -21,6 +21,7 @@ SCORES: tuple[str, ...] = (
     "ponder_steps",
 )
 SCORES += ("mean_return", "mean_length", "start_value", "discounted_return")
+SCORES += ("sharpe", "total_return", "cagr", "cagr_after_fees", "max_drawdown", "turnover")
 TRAINING = ("steps", "seconds")
 # A run that diverged has these too, but from a curve cut short, which would look steady.
 LEARNING = (
@@ -90,9 +91,10 @@ def _outcome(results: dict[str, Any], splits: tuple[str, ...]) -> dict[str, Any]
 def scores_of(
     results: dict[str, Any], splits: tuple[str, ...] = ("valid", "test")
 ) -> dict[str, Any]:
-    return {
-        f"{split}_{name}": results[split][name]
-        for split in splits
-        for name in SCORES
-        if name in results.get(split, ())
-    }
+    found: dict[str, Any] = {}
+    for split in splits:
+        scores = results.get(split, {})
+        found |= {f"{split}_{name}": scores[name] for name in SCORES if name in scores}
+        if "buy_and_hold" in scores:
+            found[f"{split}_holding_sharpe"] = scores["buy_and_hold"]["sharpe"]
+    return found

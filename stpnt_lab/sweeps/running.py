@@ -14,6 +14,8 @@ from stpnt_lab.config import Config, ConfigSource, read_config
 from stpnt_lab.config.reading import key_of, name_of
 from stpnt_lab.config.tasks import TextConfig
 from stpnt_lab.data.corpus import load_corpus
+from stpnt_lab.experiment import prepare
+from stpnt_lab.files import short_hash
 from stpnt_lab.messages import UserError, note
 from stpnt_lab.models.building import width_of
 from stpnt_lab.run_folder import Run
@@ -26,15 +28,23 @@ from stpnt_lab.sweeps.spec import Cell, Sweep, describe, label, read_sweep
 ENDED = ("finished", "diverged")
 
 
-def default_folder(source: ConfigSource) -> Path:
-    return Path("runs") / f"sweep-{name_of(source)}"
+def default_folder(source: ConfigSource, overrides: Sequence[str] = ()) -> Path:
+    edition = f"-{short_hash(repr(list(overrides)))}" if overrides else ""
+    return Path("runs") / f"sweep-{name_of(source)}{edition}"
 
 
 def sweep(
-    source: ConfigSource, out: str | os.PathLike[str] | None = None, only: Sequence[str] = ()
+    source: ConfigSource,
+    out: str | os.PathLike[str] | None = None,
+    only: Sequence[str] = (),
+    overrides: Sequence[str] = (),
 ) -> pd.DataFrame:
-    """Run what is not yet done, and return one row a run. `only` picks cells, as `axis=level`."""
-    spec, folder = read_sweep(source), SweepFolder(out or default_folder(source))
+    """Run what is not yet done, and return one row a run.
+
+    `only` picks cells, as `axis=level`, and `overrides` change every run's config.
+    """
+    spec = read_sweep(source, overrides)
+    folder = SweepFolder(out or default_folder(source, overrides))
     wanted: dict[str, list[str]] = {}
     for choice in only:
         axis, level = key_of(choice), choice.partition("=")[2]
@@ -130,11 +140,15 @@ class _Plan:
 
 
 def _check_data(done: list[Job]) -> None:
-    """A run's folder is named after its config, which says where the text is but not what it is."""
-    on_text = (job for job in done if job.config["task"]["kind"] == "text")
-    for job in {Run(job.folder).manifest["data"]: job for job in on_text}.values():
-        run, text = Run(job.folder), TextConfig(**job.config["task"])
-        if load_corpus(text, run.tokenizer()).fingerprint != run.manifest["data"]:
+    """A run's folder is named after its config, which says where the data is but not what it is."""
+    from_files = (job for job in done if job.config["task"]["kind"] in ("text", "trading"))
+    for job in {Run(job.folder).manifest["data"]: job for job in from_files}.values():
+        run, config = Run(job.folder), read_config(job.config)
+        text = config.task
+        data = (
+            load_corpus(text, run.tokenizer()) if isinstance(text, TextConfig) else prepare(config)
+        )
+        if data.fingerprint != run.manifest["data"]:
             raise UserError(f"the data changed since {run.folder} ran; choose another --out")
 
 

@@ -4,6 +4,7 @@ import itertools
 import json
 import os
 import re
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Annotated, Any, Literal, Self, TypeAlias
 
@@ -11,7 +12,7 @@ from pydantic import Field, ValidationError, model_validator
 
 from stpnt_lab.config import Config, ConfigSource, read_config
 from stpnt_lab.config.fields import Count, Length, Positive, Section, Seed
-from stpnt_lab.config.reading import SHIPPED, explain, keys_of, read_settings
+from stpnt_lab.config.reading import SHIPPED, explain, key_of, keys_of, read_settings, value_of
 from stpnt_lab.messages import UserError, suggest
 from stpnt_lab.models.layers import resolve_layers
 from stpnt_lab.sweeps.sizing import Size, fit_size
@@ -53,6 +54,7 @@ class Sweep(Section):
     seeds: Annotated[list[Seed], Field(min_length=1)] = Field(default_factory=lambda: [1, 2, 3])
     tune: Tune | None = None
     baseline: str | None = None
+    earlier_trials: Annotated[int, Field(ge=0, strict=True)] = 0
     evaluate: Evaluate = Field(default_factory=Evaluate)
     workers: Count | None = None
     slurm: Slurm | None = None
@@ -136,13 +138,25 @@ def describe(cell: Cell) -> str:
     return ", ".join(f"{axis}={level}" for axis, level in cell.items())
 
 
-def read_sweep(source: ConfigSource) -> Sweep:
+def _changes(sweep: Sweep, overrides: Sequence[str]) -> dict[str, Any]:
+    varied = {key for levels in sweep.axes.values() for keys in levels.values() for key in keys}
+    changes = {}
+    for override in overrides:
+        if (key := key_of(override)) in varied:
+            raise UserError(f"the grid sets {key}; change it in a copy of the sweep's file")
+        changes[key] = value_of(override)
+    return changes
+
+
+def read_sweep(source: ConfigSource, overrides: Sequence[str] = ()) -> Sweep:
+    """`overrides` change every run's config, as the file's `set` does."""
     settings = read_settings(source, SHIPPED / "sweeps")
     if isinstance(source, str | os.PathLike) and isinstance(settings.get("base"), str):
         beside = Path(source).parent / settings["base"]
         settings["base"] = str(beside) if beside.is_file() else settings["base"]
     try:
-        return Sweep.model_validate(settings)
+        sweep = Sweep.model_validate(settings)
+        return Sweep.model_validate(settings | {"set": sweep.set | _changes(sweep, overrides)})
     except ValidationError as error:
         keys = [*keys_of(Sweep), *keys_of(Tune, "tune."), *keys_of(Slurm, "slurm.")]
         raise UserError(explain(error, keys)) from None

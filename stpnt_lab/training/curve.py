@@ -20,15 +20,20 @@ def draw_learning_curve(progress: Progress, measure: str, path: Path) -> None:
     if progress.train_curve:
         steps, losses = zip(*progress.train_curve, strict=True)
         axes.plot(steps, losses, color=COLOURS[0], linewidth=1, label="training")
+        name = headline(progress.best_scores)[0] if progress.best_scores else measure
+        alike = progress.valid_curve if name == measure else []
         # The first few steps would take up most of the height.
-        shown = [*losses[len(losses) // 30 :], *(loss for _, loss in progress.valid_curve)]
+        shown = [*losses[len(losses) // 30 :], *(loss for _, loss in alike)]
         margin = 0.08 * (max(shown) - min(shown)) or 0.1
         axes.set_ylim(min(shown) - margin, max(shown) + margin)
         axes.set_xlim(left=0)
         if progress.valid_curve:
+            if not alike:
+                axes = axes.twinx()
+                axes.set_ylabel(f"validation {name}")
             steps, losses = zip(*progress.valid_curve, strict=True)
             axes.plot(steps, losses, "o-", color=COLOURS[1], markersize=4, label="validation")
             best = progress.best_step, headline(progress.best_scores)[1]
             axes.plot(*best, "o", color="black", fillstyle="none", markersize=10, label="kept")
-        axes.legend()
+        figure.legend(loc="outside upper center", ncols=3)
     write(path, render(figure))

@@ -3,6 +3,7 @@
 import os
 from collections.abc import Sequence
 from contextlib import ExitStack
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -11,7 +12,7 @@ import torch
 from stpnt_lab import hardware, provenance
 from stpnt_lab.config import Config, ConfigSource, read_config
 from stpnt_lab.config.reading import name_of
-from stpnt_lab.experiment import Experiment, prepare, protocol
+from stpnt_lab.experiment import Experiment, desk_of, in_market, prepare, protocol
 from stpnt_lab.files import short_hash
 from stpnt_lab.messages import UserError, note
 from stpnt_lab.models.building import build_model, check_custom_layers, load_weights
@@ -43,7 +44,12 @@ def train(
     run = Run(out or _default_folder(config, settings))
     hardware.keep_freed_memory()
     with processes.join(device) as group, hardware.repeatable(device), ExitStack() as held:
-        _train(settings, run, device, group, held)
+        if group.size > 1 and (settings.agent or settings.task.kind == "trading"):
+            raise UserError("agents and trading take one process. For more cores, sweep over seeds")
+        if getattr(settings.task, "walks_forward", False):
+            _train_folds(settings, run, device, group)
+        else:
+            _train(settings, run, _experiment(settings, run), device, group, held)
     return run
 
 
@@ -54,17 +60,45 @@ def _default_folder(source: ConfigSource, config: Config) -> Path:
     return Path("runs") / f"{name_of(source)}-{config.identity()}{edition}"
 
 
-def _train(
-    config: Config, run: Run, device: torch.device, group: processes.Processes, held: ExitStack
+def _experiment(config: Config, run: Run) -> Experiment:
+    if not config.train.init_from or config.task.kind in ("gym", "trading"):
+        return prepare(config)
+    if run.checkpoint_file.is_file():  # by a resume, the parent may be gone
+        return prepare(config, run.tokenizer())
+    return prepare(config, inherited_tokenizer(Run(config.train.init_from), config))
+
+
+def _train_folds(
+    config: Config, run: Run, device: torch.device, group: processes.Processes
 ) -> None:
-    if config.agent and group.size > 1:
-        raise UserError("an agent trains in one process. To use more cores, run a sweep of seeds")
-    resuming, tokenizer = run.checkpoint_file.is_file(), None
-    if config.train.init_from and not config.agent:  # by a resume, the parent may be gone
-        parent = Run(config.train.init_from)
-        tokenizer = run.tokenizer() if resuming else inherited_tokenizer(parent, config)
-    experiment = prepare(config, tokenizer)
-    task = experiment.task
+    desk = desk_of(config)
+    from stpnt_lab.markets.walking import walk_forward
+
+    def train_fold(own: Config, fold: Run) -> None:
+        with ExitStack() as held:
+            _train(own, fold, in_market(own, desk), device, group, held)
+
+    first = in_market(config, desk)  # bad dates are refused before there is a folder
+    with run.locked():
+        _claim(run, config, replace(first, study=None), 1, [])
+        if not _has_ended(run):
+            walk_forward(config, run, desk, train_fold)
+
+
+def _has_ended(run: Run) -> bool:
+    if not run.results_file.is_file():
+        return False
+    if run.results["status"] == "diverged":
+        raise Diverged(f"{run.folder}: {run.results['error']}")
+    note(f"{run.folder} has finished already.")
+    return True
+
+
+def _train(
+    config: Config, run: Run, experiment: Experiment, device: torch.device,
+    group: processes.Processes, held: ExitStack,
+) -> None:  # fmt: skip
+    task, resuming = experiment.task, run.checkpoint_file.is_file()
     if task.steps_per_epoch == 0:
         raise UserError(
             "the training data is too short for one batch of train.batch_size × task.length = "
@@ -75,16 +109,13 @@ def _train(
     model = build_model(config, experiment.vocab_size)
     if experiment.output_bias is not None and not config.model.bare:
         model.head_bias.data = experiment.output_bias
-    loaded = [] if resuming else _inherit(model, config)
+    loaded = [] if resuming else _inherit(model, config, experiment)
 
     if group.leads:
         held.enter_context(run.locked())
         _claim(run, config, experiment, group.size, loaded)
     group.gather(None)  # the others wait for the folder
-    if run.results_file.is_file():
-        if run.results["status"] == "diverged":
-            raise Diverged(f"{run.folder}: {run.results['error']}")
-        note(f"{run.folder} has finished already.")
+    if _has_ended(run):
         return
 
     learner, progress = _learner(model, task, config, device, group), Progress()
@@ -103,7 +134,7 @@ def _train(
         if group.leads:
             draw_learning_curve(progress, learner.measure, run.figures / "learning-curve.png")
             facts: dict[str, Any] = {"status": status, "parameters": parameters, **outcome}
-            inner = model if config.agent else model.stack
+            inner = model if config.agent else getattr(model, "stack", model)
             facts["non_embedding_parameters"] = sum(x.numel() for x in inner.parameters())
             facts |= _record(run, config, experiment, learner, progress)
             own_facts, curves = learner.conclude(run, progress)
@@ -126,27 +157,37 @@ def _train(
         with hardware.evaluating(model):
             exact = learner.precision == "float32"
             valid = progress.best_scores if exact else task.evaluate(model, "valid")
-            finish("finished", valid=valid, test=task.evaluate(model, "test"))
+            test = task.evaluate(model, "test")
+            if experiment.study:
+                run.write_equity(experiment.study.latest.returns())
+            finish("finished", valid=valid, test=test)
     group.gather(None)
 
 
-def _inherit(model: Any, config: Config) -> list[str]:
+def _inherit(model: Any, config: Config, experiment: Experiment) -> list[str]:
     """Load what the config takes from another run. Returns the tensors, if they are only some."""
-    if config.agent:
-        from stpnt_lab.agents.building import load_encoder, require_same
+    if not (path := config.train.init_from or getattr(config.agent, "encoder_from", None)):
+        return []
+    source = Run(path)
+    if experiment.study:
+        experiment.study.inherit(source)
+    if config.agent or experiment.study:
+        from stpnt_lab.agents.building import THE_INPUTS, THE_NETWORK, load_encoder, require_same
 
-        if source := getattr(config.agent, "encoder_from", None):
-            return load_encoder(model, config, Run(source))
-        if config.train.init_from:
-            require_same(Run(config.train.init_from), config)
-    if config.train.init_from:
-        load_weights(model, Run(config.train.init_from))
+        if not config.train.init_from:
+            return load_encoder(model, config, source)
+        require_same(source, config, THE_NETWORK + (THE_INPUTS if experiment.study else ()))
+    load_weights(model, source)
     return []
 
 
 def _learner(
     model: Any, task: Any, config: Config, device: torch.device, group: processes.Processes
 ) -> Learner:
+    if getattr(config.task, "strategy", None) == "forest":
+        from stpnt_lab.markets.growing import Growing
+
+        return Growing(model, task, config)
     if not config.agent:
         return Trainer(model, task, config, device, group)
     from stpnt_lab.agents.interaction import Interaction  # it needs the extra `trading`
@@ -164,13 +205,16 @@ def _claim(
         "code": [code],
         "world_size": world_size,
     } | ({"loaded_tensors": loaded} if loaded else {})
-    if run.checkpoint_file.is_file() or run.results_file.is_file():
+    begun = run.checkpoint_file.is_file() or any(run.folds.glob("*/checkpoint.pt"))
+    if begun or run.results_file.is_file():
         check_resumable(run, config, manifest)
         if run.results_file.is_file():
             return
         earlier = run.manifest["code"]
         manifest = run.manifest | {"code": earlier if earlier[-1] == code else [*earlier, code]}
     run.describe(manifest, config, experiment.tokenizer, provenance.custom_sources(config))
+    if experiment.study and not begun:
+        run.write_market(experiment.study.calibration.to_json())
 
 
 def _record(
@@ -179,7 +223,7 @@ def _record(
     *earlier_code, code = run.manifest["code"]
     return {
         "state_bytes": learner.state_bytes,
-        "vocab_size": experiment.vocab_size,
+        "vocab_size": 0 if experiment.study else experiment.vocab_size,
         "train": {
             "steps": progress.steps,
             "seconds": progress.seconds,

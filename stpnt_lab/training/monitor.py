@@ -36,7 +36,7 @@ class Monitor:
         self.bar.console.print(
             f"step {progress.steps:>7,}  {progress.seconds:6.0f} s  "
             f"train {self.measure} {_latest(progress)[1]:.4f}  "
-            f"valid {self.measure} {headline(scores)[1]:.4f}"
+            + "valid {} {:.4f}".format(*headline(scores))
             + ("  (best)" if progress.best_step == progress.steps else "")
         )
 

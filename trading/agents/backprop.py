@@ -26,14 +26,16 @@ class Backprop:
         self.layers = list(zip(pairs[::2], pairs[1::2], strict=True))
         self.activation, self.derivative = ACTIVATIONS[activation], DERIVATIVES[activation]
 
-    def fill_gradient(self, x: Tensor, actions: Tensor, wanted: Tensor, delta: float) -> None:
-        """Of the mean Huber loss. x is [B,inputs], and the others are [B,1]."""
+    def fill_gradient(self, x: Tensor, taken: Tensor, wanted: Tensor, delta: float) -> None:
+        """Of the mean Huber loss. x is [B,inputs], `wanted` [B,1], `taken` [B,heads] places."""
         inputs, drives = [], [x]
         for depth, ((weight, _), (bias, _)) in enumerate(self.layers):
             inputs.append(self.activation(drives[-1]) if depth else x)
             drives.append(F.linear(inputs[-1], weight, bias))
-        errors = (drives[-1].gather(1, actions) - wanted).clamp_(-delta, delta).div_(len(x))
-        dy = drives[-1].zero_().scatter_(1, actions, errors)
+        values = drives[-1].gather(1, taken)
+        errors = (values.sum(1, True) if taken.shape[1] > 1 else values) - wanted
+        errors = errors.clamp_(-delta, delta).div_(len(x)).expand_as(taken)
+        dy = drives[-1].zero_().scatter_(1, taken, errors)
         for depth, ((weight, dweight), (_, dbias)) in reversed(list(enumerate(self.layers))):
             torch.mm(dy.T, inputs[depth], out=dweight)
             torch.sum(dy, 0, out=dbias)

@@ -41,11 +41,15 @@ class DQNAgent:
     ) -> None:
         self.model, self.settings, self.optimising = model, settings, optimising
         self.actor, self.random = Actor(model), np.random.default_rng(seed)
-        self.replay = Replay(settings.capacity, settings.worlds, len(model.spaces.features))
+        self.spaces = spaces = model.spaces
+        shapes = len(spaces.features), spaces.action_shape
+        self.replay = Replay(settings.capacity, settings.worlds, *shapes)
         self.forest = ForestModel(model.spaces, settings, seed) if settings.planning else None
         self.remembers = model.stack is not None
         if self.forest and self.remembers:
             raise ValueError("Dyna-DQN is for the MLP only: a forest cannot imagine a history")
+        if self.forest and spaces.heads > 1:
+            raise ValueError("Dyna-DQN is for one head of actions only")
         self.target = copy.deepcopy(model).eval()
         self.learned, self.weights = _flatten(model)
         self.gradient = torch.zeros_like(self.weights)
@@ -63,12 +67,13 @@ class DQNAgent:
 
     def act(self, observations: Array, first: Array, epsilon: float) -> Array:
         self.replay.cut(first)
-        luck = self.random.random((2, len(observations)))
-        at_random = (luck[0] * self.model.spaces.actions).astype(np.int64)
+        luck = self.random.random((2, len(observations), *self.spaces.action_shape))
+        at_random = (luck[0] * self.spaces.actions).astype(np.int64)
         exploring = luck[1] < (epsilon if self.has_learned else 1)
         if not self.remembers and exploring.all():
             return at_random
-        return np.where(exploring, at_random, self.actor.values(observations, first).argmax(1))
+        best = self.spaces.best(self.actor.values(observations, first))
+        return np.where(exploring, at_random, best)
 
     def learn(self, transition: Transition, lr: float) -> None:
         settings = self.settings
@@ -129,16 +134,24 @@ class DQNAgent:
             with torch.no_grad():
                 online = self.model(batch.later)[0] if values is None else values
                 choosing = _at(online, batch.ahead)
+        by_head = (*choosing.shape[:2], *self.spaces.action_shape, -1)
         if later_values is None or choosing is later_values:
-            best = choosing.amax(2)
+            best = choosing.view(by_head).amax(-1)
         else:
-            best = later_values.gather(2, choosing.argmax(2, keepdim=True)).squeeze(2)
-        return torch.addcmul(batch.returns, batch.discounts, best)
+            chosen = choosing.view(by_head).argmax(-1, keepdim=True)
+            best = later_values.view(by_head).gather(-1, chosen).squeeze(-1)
+        return torch.addcmul(batch.returns, batch.discounts, best.sum(2) if best.ndim > 2 else best)
+
+    def _outputs(self, actions: Tensor) -> Tensor:
+        """[B,T,heads]: the places of the actions' values among the network's outputs."""
+        if actions.ndim == 2:
+            return actions[..., None]
+        return actions + self.spaces.actions * torch.arange(actions.shape[2], device=actions.device)
 
     def loss(self, batch: Sample, later_values: Tensor | None) -> Tensor:
         values, _, trace = self.model(batch.observations)
         wanted = self._wanted(batch, later_values, values if self.remembers else None)
-        taken = values.gather(2, batch.actions[..., None]).squeeze(2)
+        taken = values.gather(2, self._outputs(batch.actions)).sum(2)
         losses = F.huber_loss(taken, wanted, reduction="none", delta=self.settings.huber or SQUARED)
         if "penalty" in trace:
             losses = losses + trace["penalty"][:, : losses.shape[1]]
@@ -150,9 +163,8 @@ class DQNAgent:
                 self.model.inputs(batch.observations),
                 self._wanted(batch, later_values, None),
             )
-            self.backprop.fill_gradient(
-                x.squeeze(1), batch.actions, wanted, self.settings.huber or SQUARED
-            )
+            taken, delta = self._outputs(batch.actions).squeeze(1), self.settings.huber or SQUARED
+            self.backprop.fill_gradient(x.squeeze(1), taken, wanted, delta)
         else:
             loss = self.loss(batch, later_values)
             parts = torch.autograd.grad(loss, self.learned, materialize_grads=True)

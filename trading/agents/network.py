@@ -35,7 +35,8 @@ class QNetwork(nn.Module):
         inputs = len(self.continuous) + sum(self.discrete.values())
         self.projection = None if stack is None else nn.Linear(inputs, width)
         self.stack, self.activation = stack, ACTIVATIONS[settings.activation]
-        sizes = [inputs if stack is None else width, *settings.hidden, spaces.actions]
+        sizes = [inputs if stack is None else width, *settings.hidden]
+        sizes.append(spaces.heads * spaces.actions)
         self.head: Any = nn.ModuleList(nn.Linear(*pair) for pair in pairwise(sizes))
 
     def fit(self, observations: Array) -> None:

@@ -15,6 +15,17 @@ class Spaces(NamedTuple):
     features: tuple[int, ...]
     """For each number of an observation: n if it runs from 0 to n - 1, or 0 if continuous."""
     actions: int
+    heads: int = 1
+    """Choices made at once, each among `actions`. An action's value is the sum over its heads."""
+
+    @property
+    def action_shape(self) -> tuple[int, ...]:
+        return (self.heads,) if self.heads > 1 else ()
+
+    def best(self, values: Array) -> Array:
+        """[worlds, heads · actions] → [worlds, *action_shape]."""
+        chosen: Array = values.reshape(len(values), *self.action_shape, -1).argmax(-1)
+        return chosen
 
 
 class Transition(NamedTuple):

@@ -17,8 +17,8 @@ class Sample(NamedTuple):
 
     observations: Any  # [B, T or more, features]
     later: Any  # [B, any, features]
-    actions: Any  # [B,T], and so are the rest
-    returns: Any
+    actions: Any  # [B,T], or [B,T,heads]
+    returns: Any  # [B,T], and so are the rest
     discounts: Any
     ahead: Any
     counts: Any
@@ -26,14 +26,16 @@ class Sample(NamedTuple):
 
 
 class Replay:
-    def __init__(self, capacity: int, worlds: int, features: int) -> None:
+    def __init__(
+        self, capacity: int, worlds: int, features: int, action_shape: tuple[int, ...] = ()
+    ) -> None:
         self.rows, self.worlds, self.time = max(1, capacity // worlds), worlds, 0
 
         def ring(dtype: type, *shape: int) -> Array:
             return np.zeros((self.rows, worlds, *shape), dtype)
 
         self.stored = Transition(
-            ring(np.float32, features), ring(np.int64), ring(np.float32),
+            ring(np.float32, features), ring(np.int64, *action_shape), ring(np.float32),
             ring(np.float32, features), ring(bool), ring(bool),
         )  # fmt: skip
         self.ages = ring(np.int64)  # the steps of the episode before this one

@@ -1,0 +1,1 @@
+"""Trading under the same configs, run folders and sweeps as everything else."""

@@ -1,0 +1,117 @@
+"""Applying a trained strategy again: to its own periods, or to other dates, files and costs."""
+
+import os
+from collections.abc import Sequence
+from dataclasses import dataclass
+from itertools import pairwise
+from pathlib import Path
+from typing import Any
+
+from stpnt_lab.config import Config
+from stpnt_lab.config.markets import READING
+from stpnt_lab.config.reading import key_of
+from stpnt_lab.experiment import protocol
+from stpnt_lab.markets import page
+from stpnt_lab.markets.data import bar_after, bar_at
+from stpnt_lab.markets.desk import Desk, Session, Trader
+from stpnt_lab.markets.page import BEFORE, TRAINED, UNSEEN, VALIDATED
+from stpnt_lab.markets.walking import evaluate_folds, traders_of
+from stpnt_lab.messages import UserError
+from stpnt_lab.run_folder import Run
+from stpnt_lab.trained import trusted_config
+from trading.evaluation.metrics import bars_a_year
+
+EVALUATION_KEYS = ("device", "model.backend", "task.path", "task.costs", "task.cash", "task.shares")
+OF_ONE_FILE = tuple(f"task.{key}" for key in (*READING, "start", "end"))
+BACKTEST_KEYS = (*EVALUATION_KEYS, *OF_ONE_FILE, "task.synthetic")
+
+
+def _config(run: Run, overrides: Sequence[str], allowed: Sequence[str], trust_code: bool) -> Config:
+    if run.config().task.kind != "trading":
+        raise UserError(f"{run.folder} is no trading run")
+    for key in map(key_of, overrides):
+        if not any(key == name or key.startswith(f"{name}.") for name in allowed):
+            hint = " stpnt backtest takes it." if key in BACKTEST_KEYS else ""
+            raise UserError(f"{key} cannot change here.{hint} These can: {', '.join(allowed)}")
+    return trusted_config(run, ["device=auto", *overrides], trust_code)
+
+
+def as_trained(run: Run, overrides: Sequence[str], trust_code: bool) -> tuple[Desk, list[Trader]]:
+    """The run's own prices, which may have moved but not changed, and its models."""
+    stored = run.config().task
+    encoding = getattr(stored, "encoding", None)  # a new task.path would clear it
+    own = [*overrides, *([f"task.encoding={encoding}"] if encoding else [])]
+    _config(run, overrides, EVALUATION_KEYS, trust_code)
+    desk = Desk(trusted_config(run, ["device=auto", *own], trust_code))
+    if desk.fingerprint != run.manifest["data"]:
+        raise UserError(
+            f"these are not the prices that {run.folder} was trained on; stpnt backtest takes them"
+        )
+    return desk, traders_of(run, desk.config)
+
+
+def evaluate_trading(run: Run, overrides: Sequence[str], trust_code: bool) -> dict[str, Any]:
+    desk, traders = as_trained(run, overrides, trust_code)
+    facts = {"protocol": protocol(desk.config), "fingerprints": {"data": desk.fingerprint}}
+    return evaluate_folds(desk, traders)[0] | facts
+
+
+@dataclass(frozen=True)
+class Backtests:
+    sessions: dict[str, Session]
+    """By what the weights knew of those dates. Each begins with the starting cash."""
+    notes: list[str]
+
+    @property
+    def scores(self) -> dict[str, dict[str, Any]]:
+        return {name: session.scores() for name, session in self.sessions.items()}
+
+    def save(self, folder: str | os.PathLike[str], title: str = "Backtest") -> Path:
+        """Write the page, with its tables, figures and trades as files, and return its path."""
+        return page.write(self.sessions, self.notes, Path(folder), title)
+
+
+def backtest(
+    run: str | os.PathLike[str], overrides: Sequence[str] = (), trust_code: bool = False
+) -> Backtests:
+    """`overrides` may name other prices, dates and costs, as in `task.start=2020-01-01`."""
+    run, keys = Run(run), list(map(key_of, overrides))
+    is_other = any(key.startswith(("task.path", "task.synthetic")) for key in keys)
+    cleared = [f"{key}=null" for key in OF_ONE_FILE if is_other]
+    desk = Desk(_config(run, [*cleared, *overrides], BACKTEST_KEYS, trust_code))
+    return by_what_was_seen(desk, traders_of(run, desk.config), is_other or "task.start" in keys)
+
+
+def by_what_was_seen(desk: Desk, traders: list[Trader], from_start: bool = False) -> Backtests:
+    """Dates count as seen whatever the ticker: stocks move together."""
+    dates, first, task = desk.dates, traders[0].calibration, desk.task
+    tickers, notes = desk.market.tickers, []
+    if task.env == "portfolio" and desk.config.agent and tickers != first.tickers:
+        if len(tickers) != len(first.tickers):
+            raise UserError(
+                f"the agent trades {len(first.tickers)} stocks, {', '.join(first.tickers)}, and "
+                f"these prices have {len(tickers)}: set task.tickers"
+            )
+        notes.append(f"{', '.join(tickers)} stand in for {', '.join(first.tickers)}, in order.")
+    if not 2 / 3 < (now := bars_a_year(dates)) / first.bars_a_year < 3 / 2:
+        notes.append(
+            f"The strategy learned on {first.bars_a_year:,.0f} bars a year, and these prices have "
+            f"{now:,.0f}, so its features mean something else here."
+        )
+
+    seen_from, seen_to = first.dates["seen"]
+    edges = [0, bar_at(dates, seen_from), bar_at(dates, first.dates["valid"][0])]
+    edges += [bar_after(dates, seen_to), len(dates)]
+    start = edges[1] if not from_start else bar_at(dates, task.start) if task.start else 0
+    edges = [max(edge, start, desk.warm) for edge in edges]
+    periods = zip((BEFORE, TRAINED, VALIDATED, UNSEEN), pairwise(edges), strict=True)
+    sessions = {name: desk.session(traders, range(a, b)) for name, (a, b) in periods if b - a >= 3}
+    if not sessions:
+        raise UserError("there are under three bars to trade between task.start and task.end")
+    if TRAINED in sessions or VALIDATED in sessions:
+        notes.append(f"In sample: the weights were fitted and chosen on {seen_from} to {seen_to}.")
+    if UNSEEN not in sessions:
+        notes.append("None of these dates is out of sample.")
+    if len(traders) > 1:
+        notes.append(f"Out of sample, the models of {len(traders)} folds take over in turn.")
+    return Backtests(sessions, notes)

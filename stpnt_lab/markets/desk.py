@@ -1,0 +1,129 @@
+"""A config's market and features, and trading in it with one trained model or one for each fold."""
+
+from collections.abc import Sequence
+from functools import cached_property
+from typing import Any, NamedTuple
+
+import numpy as np
+import torch
+
+from stpnt import Trace
+from stpnt.protocols import Scores
+from stpnt_lab.config import Config
+from stpnt_lab.hardware import evaluating
+from stpnt_lab.markets import data
+from stpnt_lab.markets.calibration import Calibration
+from stpnt_lab.markets.models import spaces_of, trading_task, window_of
+from stpnt_lab.messages import UserError
+from trading.agents.protocols import Array
+from trading.evaluation.backtest import Backtest, backtest
+from trading.market.accounts import Market
+from trading.market.features import features
+from trading.market.scaler import is_ready
+from trading.strategies.forecasting import NO_LABEL, forecast, forecast_scores, labels
+from trading.strategies.policy import Policy
+from trading.strategies.rules import BUY_AND_HOLD, Relay, Schedule, Strategy
+
+
+class Trader(NamedTuple):
+    model: Any
+    calibration: Calibration
+
+
+class Desk:
+    def __init__(self, config: Config) -> None:
+        self.config, self.task = config, trading_task(config)
+        self.prices = data.prices_of(self.task)
+        self.market, self.dates = Market(self.prices, self.task), self.prices.index
+        self.features = features(self.prices, self.task.features, self.task.columns)
+        self.ready = is_ready(self.features) & self.prices["close"].notna().to_numpy()
+        if not self.ready.any():
+            raise UserError(f"{len(self.dates):,} bars are too few for the features to warm up")
+        self.warm = int(self.ready.any(1).argmax())
+
+    @cached_property
+    def fingerprint(self) -> str:
+        return data.fingerprint(self.prices)
+
+    @cached_property
+    def classes(self) -> Array:
+        task = self.task
+        found = labels(self.prices["close"], task.horizon, task.label_window, task.band)
+        return np.where(self.ready, found, NO_LABEL)
+
+    def session(self, traders: Sequence[Trader], bars: range) -> "Session":
+        return Session(self, traders, bars)
+
+
+class Session:
+    """Trading over `bars`. Each trader after the first takes over where its test period begins."""
+
+    def __init__(self, desk: Desk, traders: Sequence[Trader], bars: range) -> None:
+        self.desk, self.bars = desk, bars
+        later = (data.bar_at(desk.dates, t.calibration.dates["test"][0]) for t in traders[1:])
+        edges = np.clip([0, *later, bars.stop], bars.start, bars.stop).tolist()
+        turns = zip(traders, map(range, edges, edges[1:]), strict=True)
+        self.turns = [(trader, own) for trader, own in turns if own]
+
+        self.features = np.zeros((*desk.ready.shape, desk.task.inputs), np.float32)
+        forecasts, window = [], window_of(desk.config)
+        for (model, calibration), own in self.turns:
+            scaled = calibration.scaler(desk.features[: own.stop])
+            self.features[own.start : own.stop] = scaled[own.start :]
+            if not desk.config.agent:
+                with evaluating(model):
+                    forecasts.append(forecast(model, scaled, own, window))
+        self.forecasts: Trace = {
+            name: torch.cat([part[name] for part in forecasts])
+            for name in next(iter(forecasts), ())
+        }
+
+    def _strategy(self) -> Strategy:
+        if self.forecasts:
+            return Schedule(self.forecasts["logits"].argmax(2).numpy(), self.bars.start)
+        tickers = len(self.desk.market.tickers)
+        spaces = spaces_of(self.desk.config, tickers)
+        policies = [Policy(trader.model, spaces, tickers) for trader, _ in self.turns]
+        return Relay(policies, [own.start for _, own in self.turns])
+
+    def play(self, **copies: Any) -> Backtest:
+        """`copies` are `backtest`'s delays and frictions."""
+        with evaluating(torch.nn.ModuleList(trader.model for trader, _ in self.turns)):
+            market, strategy, unit = (
+                self.desk.market,
+                self._strategy(),
+                self.turns[0][0].calibration.unit,
+            )
+            return backtest(market, strategy, self.bars, self.features, unit, **copies)
+
+    def hold(self, **copies: Any) -> Backtest:
+        return backtest(self.desk.market, BUY_AND_HOLD, self.bars, **copies)
+
+    @cached_property
+    def played(self) -> Backtest:
+        return self.play()
+
+    @cached_property
+    def held(self) -> Backtest:
+        return self.hold()
+
+    def scores(self) -> Scores:
+        played, classes = self.played, {}
+        if self.forecasts:
+            classes = forecast_scores(
+                self.forecasts, self.desk.classes[self.bars.start : self.bars.stop]
+            )
+        return {
+            **classes,
+            **played.scores(),
+            "trades": int(np.count_nonzero(played.holdings["traded"])),
+            "bars": len(self.bars),
+            "first": data.spell(played.dates[0]),
+            "last": data.spell(played.dates[-1]),
+            "buy_and_hold": self.held.scores(),
+        }
+
+    def returns(self) -> dict[str, Array]:
+        """What a sweep's verdict needs."""
+        curves = {"strategy": self.played.equity[:, 0], "buy_and_hold": self.held.equity[:, 0]}
+        return curves | {"dates": self.played.dates.as_unit("us").to_numpy()}

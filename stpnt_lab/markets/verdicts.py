@@ -1,0 +1,174 @@
+"""A trading sweep's report: was it the model, or was it luck?"""
+
+import os
+from collections.abc import Iterator
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from matplotlib.figure import Figure
+from matplotlib.ticker import PercentFormatter
+
+from stpnt_lab.figures import COLOURS, new_figure
+from stpnt_lab.markets import drawing
+from stpnt_lab.markets.page import SURVIVORS
+from stpnt_lab.reports.charts import MAX_PANELS
+from stpnt_lab.reports.comparison import INTERVALS, SPLITS, Comparison
+from stpnt_lab.reports.tables import Table
+from stpnt_lab.run_folder import Run
+from stpnt_lab.sweeps.folder import listing
+from trading.evaluation import significance
+from trading.evaluation.metrics import bars_a_year, returns_of, sharpe
+from trading.evaluation.significance import LEVEL, Difference, paired_difference
+
+HOLDING = "buy-and-hold"
+FIGURES = {
+    "total_return": ("return (%)", 100),
+    "cagr": ("CAGR (%)", 100),
+    "cagr_after_fees": ("after fees (%)", 100),
+    "max_drawdown": ("drawdown (%)", 100),
+    "turnover": ("turnover", 1),
+    "accuracy": ("accuracy (%)", 100),
+    "majority_rate": ("majority class (%)", 100),
+    "ponder_steps": ("ponder steps", 1),
+}
+
+
+class _Cell:
+    """The finished seeds of one model in one setting."""
+
+    def __init__(self, runs: pd.DataFrame) -> None:
+        self.row, self.column, self.name = runs[["row", "column", "cell"]].iloc[0]
+        done = runs[runs["status"] == "finished"]
+        stored = {seed: Run(folder).equity for seed, folder in done[["seed", "folder"]].to_numpy()}
+        self.equity = pd.DataFrame({seed: curves["strategy"] for seed, curves in stored.items()})
+        self.held, dates = (next(iter(stored.values()))[key] for key in ("buy_and_hold", "dates"))
+        self.dates, self.missing = pd.DatetimeIndex(dates), len(runs) - len(done)
+        self.frequency = bars_a_year(self.dates)
+
+    def returns(self, seeds: Any = slice(None)) -> Any:
+        return returns_of(self.equity.loc[:, seeds].to_numpy())
+
+
+class MarketComparison(Comparison):
+    def __init__(self, path: str | os.PathLike[str]) -> None:
+        super().__init__(path)
+        groups = self.runs.groupby(["column", "row"], sort=False)
+        self.cells = [_Cell(runs) for _, runs in groups if (runs["status"] == "finished").any()]
+        self.base = self.baseline or self.axes[self.first_axis][0]
+        rates = max(1, self.tuning["lr"].nunique())
+        self.trials = len(groups) * rates + listing(path)["spec"].get("earlier_trials", 0)
+
+    @cached_property
+    def verdicts(self) -> pd.DataFrame:
+        bases = {cell.column: cell for cell in self.cells if cell.row == self.base}
+        rivals, rows = len(self.cells) - len(bases), []
+        for cell in self.cells:
+            own, held = cell.returns(), returns_of(cell.held[:, None])
+            over_holding = paired_difference(own, held, cell.frequency, len(self.cells))
+            chance = significance.deflated_sharpe(own, self.trials)
+            row = {"cell": cell.name, "sharpe": sharpe(own, cell.frequency).mean()}
+            row |= {"seeds": own.shape[1], "missing": cell.missing, "deflated": chance}
+            row |= _columns("holding", over_holding)
+            row["edge"] = significance.has_edge(over_holding, chance) and not cell.missing
+            base = bases.get(cell.column)
+            if base and base is not cell:
+                seeds = cell.equity.columns.intersection(base.equity.columns)
+                if not (len(seeds) and cell.dates.equals(base.dates)):
+                    row["base_verdict"] = "cannot tell: other dates or seeds"
+                else:
+                    sides = cell.returns(seeds), base.returns(seeds)
+                    row |= _columns("base", paired_difference(*sides, cell.frequency, rivals))
+            rows.append(row)
+        return pd.DataFrame(rows)
+
+    def tables(self) -> Iterator[Table]:
+        if self.cells:
+            yield self._verdict_table()
+        held = self.finished.drop_duplicates("column")
+        held = held.assign(row=HOLDING, **{x: held.get(f"{x}_holding_sharpe") for x in SPLITS})
+        caption = f"{INTERVALS} These show the luck of the seed, and not that of the period."
+        for split, word in SPLITS.items():
+            runs = pd.concat([self.runs, held], ignore_index=True)
+            yield self._table(split, f"{word} Sharpe ratio", runs, split, caption=caption)
+        parts = [
+            runs.assign(row=runs["cell"], column=name, x=scale * runs[f"test_{key}"])
+            for key, (name, scale) in FIGURES.items()
+            if f"test_{key}" in self.runs and len(runs := self.runs.dropna(subset=f"test_{key}"))
+        ]
+        if parts:
+            yield self._table("test-figures", "On test", pd.concat(parts), "x", digits=1)
+
+    def _verdict_table(self) -> Table:
+        def gap(row: Any, side: str) -> str:
+            mean, low, high = (row.get(f"{side}_{key}", np.nan) for key in ("mean", "low", "high"))
+            text = f"{mean:+.2f} [{low:+.2f}, {high:+.2f}]".replace("-", "−")
+            verdict = row.get(f"{side}_verdict")
+            return "" if pd.isna(verdict) else verdict if pd.isna(mean) else f"{text} {verdict}"
+
+        shown = [
+            {
+                self.first_axis: row["cell"],
+                "seeds": f"{row['seeds']}"
+                + (f" of {row['seeds'] + row['missing']}" * bool(row["missing"])),
+                "Sharpe": f"{row['sharpe']:.2f}".replace("-", "−"),
+                f"against {self.base}": gap(row, "base"),
+                f"against {HOLDING}": gap(row, "holding"),
+                "deflated": f"{row['deflated']:.0%}",
+                "edge": "yes" if row["edge"] else "not shown",
+            }
+            for row in self.verdicts.to_dict("records")
+        ]
+        caption = (
+            "Differences in the test Sharpe ratio, paired by seed and by bar, and bootstrapped "
+            "over seeds and blocks of time. A column's intervals hold together at "
+            f"{LEVEL:.0%}. Deflated is the chance that the ratio is above the best of "
+            f"{self.trials} trials with no skill. An edge is better than {HOLDING}, with that "
+            f"chance at {LEVEL:.0%} or more."
+        )
+        return Table("verdict", "Verdict", caption, pd.DataFrame(shown), self.verdicts)
+
+    def notes(self) -> Iterator[str]:
+        yield from self.findings()
+        yield from super().notes()
+        yield SURVIVORS
+
+    def findings(self) -> Iterator[str]:
+        if not self.cells:
+            return
+        verdicts = self.verdicts.get("base_verdict", pd.Series(dtype=str)).dropna()
+        for verdict, names in self.verdicts["cell"].groupby(verdicts.str.split(":").str[0]):
+            lead = "Cannot tell from" if verdict == significance.UNKNOWN else f"{verdict} than"
+            yield f"{lead.capitalize()} {self.base} out of sample: {'; '.join(names)}."
+        edges = "; ".join(self.verdicts["cell"][self.verdicts["edge"]])
+        yield f"An edge over {HOLDING}: {edges}." if edges else f"No edge over {HOLDING} is shown."
+
+    def charts(self) -> Iterator[tuple[str, str, Figure]]:
+        columns = list(dict.fromkeys(cell.column for cell in self.cells))[:MAX_PANELS]
+        if not columns:
+            return
+        figure, rows = new_figure(9, 0.4 + 3.4 * len(columns)), self.axes[self.first_axis]
+        for axes, column in zip(
+            figure.subplots(len(columns), squeeze=False)[:, 0], columns, strict=True
+        ):
+            for cell in (own := [cell for cell in self.cells if cell.column == column]):
+                colour, curves = (
+                    COLOURS[rows.index(cell.row) % len(COLOURS)],
+                    drawing.gains(cell.equity.to_numpy()),
+                )
+                axes.plot(cell.dates, curves, color=colour, linewidth=0.4, alpha=0.25)
+                axes.plot(
+                    cell.dates, curves.mean(1), color=colour, linewidth=1.4, label=f" {cell.row}"
+                )
+            axes.plot(own[0].dates, drawing.gains(own[0].held), "--", **drawing.HOLDING)
+            axes.set(ylabel="return", title=column if len(columns) > 1 else "")
+            axes.yaxis.set_major_formatter(PercentFormatter(1))
+            axes.legend(loc="upper left", bbox_to_anchor=(1, 1))
+            drawing.label_dates(axes)
+        yield "equity", "Out of sample: each seed, and their mean", figure
+
+
+def _columns(side: str, difference: Difference) -> dict[str, Any]:
+    keys = "mean", "low", "high", "verdict"
+    return {f"{side}_{key}": getattr(difference, key) for key in keys}

@@ -1,0 +1,120 @@
+"""Playing a strategy over some bars, in one or many copies."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from trading.agents.protocols import Array
+from trading.evaluation import metrics
+from trading.market.accounting import HOLDING, STAY
+from trading.market.accounts import Accounts, Market
+from trading.strategies.rules import RandomTrades, Strategy
+
+RANDOM_COPIES, RANDOM_STEPS = (10, 200), 4_000_000
+
+
+@dataclass(frozen=True)
+class Backtest:
+    market: Market
+    bars: range
+    delays: Array
+    equity: Array
+    """[bars, copies], and the next two [copies]."""
+    traded: Array
+    paid: Array
+    actions: Array
+    """[bars - 1, tickers]. This and the rest are of the first copy."""
+    holdings: Array
+    """[bars - 1, tickers]: the record HOLDING after each step."""
+    observations: Array
+
+    @property
+    def dates(self) -> pd.DatetimeIndex:
+        return self.market.dates[self.bars.start : self.bars.stop]
+
+    def scores(self, copy: int = 0) -> dict[str, float]:
+        own = slice(self.delays[copy], None)
+        figures = metrics.summary(self.equity[own, copy], self.dates[own], self.traded[copy])
+        return figures | {"costs": float(self.paid[copy])}
+
+    def trades(self) -> pd.DataFrame:
+        steps, tickers = self.holdings["traded"].nonzero()
+        done, delay = self.holdings[steps, tickers], self.market.terms.costs.fill == "next-open"
+        return pd.DataFrame(
+            {
+                "decided": self.dates[steps],
+                "filled": self.dates[steps + delay],
+                "ticker": np.array(self.market.tickers, object)[tickers],
+                "shares": done["traded"].astype(int),
+                "price": done["price"],
+                "cost": done["cost"],
+                "held": done["shares"].astype(int),
+            }
+        )
+
+
+def backtest(
+    market: Market,
+    strategy: Strategy,
+    bars: range,
+    features: Array | None = None,
+    unit: float | None = None,
+    delays: Any = (0,),
+    frictions: Any = (1.0,),
+) -> Backtest:
+    """A copy waits in cash for its `delays` bars, and pays its `frictions` times the costs.
+
+    Where an account holds one asset, each ticker gets an account with an equal share of the cash.
+    """
+    if not 0 <= bars.start < bars.stop - 2 <= len(market.dates) - 2:
+        raise ValueError("a backtest needs three or more bars, all within the prices")
+    delays, frictions = np.broadcast_arrays(delays, frictions)
+    copies, tickers, steps = len(delays), len(market.tickers), len(bars) - 1
+    each = tickers // market.stocks
+    book = Accounts(market, copies * each, features, unit)
+    own_ticker, cash = np.tile(np.arange(each), copies), market.terms.cash / each
+    book.open(slice(None), bars.start, bars[-1], own_ticker, cash)
+    book.accounts["friction"] = frictions.repeat(each)
+
+    values, orders = book.accounts["value"], book.actions.reshape(copies, tickers)
+    held, begins = book.holdings[:each].reshape(tickers), delays.repeat(each)
+    worth, actions = np.full((len(bars), len(values)), cash), np.empty((steps, tickers), np.int8)
+    holdings = np.empty((steps, tickers), HOLDING)
+    observations = np.empty((steps, *book.observations[:each].shape), book.observations.dtype)
+    latest = delays.max()
+    for step in range(steps):
+        observations[step] = book.observations[:each]
+        orders[:] = strategy.act(bars.start + step, book.observations, begins == step)
+        if step < latest:
+            orders[delays > step] = STAY
+        book.step()
+        worth[step + 1], actions[step], holdings[step] = values, orders[0], held
+    if actions.min() < 0 or actions.max() > 2:
+        raise ValueError("a strategy's action is 0, 1 or 2 for each ticker")
+
+    equity, traded, paid = (
+        x.reshape(*x.shape[:-1], copies, each).sum(-1)
+        for x in (worth, book.accounts["turnover"], book.accounts["paid"])
+    )
+    return Backtest(market, bars, delays, equity, traded, paid, actions, holdings, observations)
+
+
+def at_equal_turnover(like: Backtest, seed: int = 0) -> Backtest:
+    """Many copies of random trades, with the mix of actions and the mean turnover of `like`."""
+    copies = int(np.clip(RANDOM_STEPS // like.actions.size, *RANDOM_COPIES))
+
+    def turnover(played: Backtest) -> Array:
+        found: Array = played.traded / played.equity.clip(min=0).mean(0)
+        return found
+
+    wanted, rate = turnover(like)[0], (np.diff(like.actions, axis=0) != 0).mean()
+    for _ in range(6):
+        strategy = RandomTrades(like.actions, rate, copies, seed)
+        played = backtest(like.market, strategy, like.bars, delays=[0] * copies)
+        got = turnover(played).mean()
+        if abs(got - wanted) <= 0.02 * wanted or not got or (rate >= 1 and got < wanted):
+            break
+        rate = min(1.0, rate * wanted / got)
+    return played

@@ -1,0 +1,1 @@
+"""Prices, indicators, accounts and the Gymnasium environments over them."""

@@ -1,0 +1,190 @@
+"""The one place where money moves: orders, fills, costs and rewards, for any number of accounts.
+
+An account at bar t has seen that bar's close. `quotes[t]` says how an order decided then fills.
+Numbers of shares are whole, and held as floats.
+"""
+
+from typing import Any
+
+import numba
+import numpy as np
+
+DOWN, STAY, UP = range(3)
+"""Short, flat and long for one asset; sell, hold and buy in a portfolio."""
+
+
+def _record(floats: str, integers: str = "") -> np.dtype[Any]:
+    fields = [(name, "f8") for name in floats.split()] + [(n, "i8") for n in integers.split()]
+    return np.dtype(fields, align=True)
+
+
+QUOTE = _record("close fill limit years")
+"""The last close so far; the price and the most shares of a fill; the time to the next bar."""
+ACCOUNT = _record("cash value basis friction turnover paid", "bar stop ticker")
+"""`basis` is the value at the last exit, `friction` multiplies costs, `ticker` is its first."""
+HOLDING = _record("shares entry side wanted traded price cost")
+"""`entry` is the mean price paid. The last three describe the latest step's trade."""
+RULES = _record(
+    "commission fee impact borrow size reward_scale entry_scale",
+    "is_portfolio pays_on_exit shows_state shows_position shows_entry",
+)
+
+inlined = numba.njit(inline="always")
+
+
+@inlined
+def _buying_price(rules: Any, account: Any, quote: Any) -> float:
+    moved = quote.fill * (1 + account.friction * rules.impact)
+    return moved * (1 + account.friction * rules.commission)
+
+
+@inlined
+def _trade(rules: Any, account: Any, holding: Any, quote: Any, shares: float) -> None:
+    price = quote.fill * (1 + np.sign(shares) * account.friction * rules.impact)
+    charges = account.friction * (rules.fee + rules.commission * abs(shares) * price)
+    cash = account.cash - shares * price - charges
+    if shares == 0 or (shares < 0 and cash < 0):  # a sale that cannot pay its own fee lapses
+        return
+    before, after = holding.shares, holding.shares + shares
+    if before * after <= 0:
+        holding.entry = price
+    elif abs(after) > abs(before):
+        holding.entry = (holding.entry * before + price * shares) / after
+    holding.shares, holding.traded, holding.price = after, shares, price
+    holding.cost = charges + shares * (price - quote.fill)
+    account.cash = max(cash, 0.0)  # purchases are sized to the cash, so this is rounding only
+    account.turnover += abs(shares) * quote.fill
+    account.paid += holding.cost
+
+
+@inlined
+def _take_side(rules: Any, account: Any, holding: Any, quote: Any, side: int) -> None:
+    """The size is set once, at the first fill. What the volume holds back follows on later bars."""
+    if side != holding.side:
+        holding.side, holding.wanted = side, np.nan
+    if quote.limit == 0 or holding.wanted == holding.shares:
+        return
+    price, fee = _buying_price(rules, account, quote), account.friction * rules.fee
+    if np.isnan(holding.wanted):
+        equity = account.cash + holding.shares * quote.fill
+        holding.wanted = side * (rules.size or max(0.0, np.floor((equity - fee) / price)))
+    order = min(max(holding.wanted - holding.shares, -quote.limit), quote.limit)
+    affordable = max(0.0, np.floor((account.cash - fee) / price))
+    if order > affordable:
+        order = affordable
+        if holding.shares + order >= 0:
+            holding.wanted = holding.shares + order
+    _trade(rules, account, holding, quote, order)
+
+
+@inlined
+def _rebalance(rules: Any, account: Any, holdings: Any, quotes: Any, actions: Any) -> None:
+    """Sell what is marked. Then buy one share of each marked stock in turn, while any can be had.
+
+    Whole rounds are bought at once. The round after them drops a stock, so N of them are enough.
+    """
+    stocks = len(holdings)
+    for n in range(stocks):
+        holdings[n].wanted, holdings[n].side = 0.0, actions[n] == UP  # side: still in the rounds
+        if actions[n] == DOWN and quotes[n].limit:
+            _trade(
+                rules, account, holdings[n], quotes[n], -min(holdings[n].shares, quotes[n].limit)
+            )
+    cash, fee = account.cash, account.friction * rules.fee
+    while True:
+        round_price, rounds = 0.0, np.inf
+        for n in range(stocks):
+            holding = holdings[n]
+            if holding.side:
+                price = _buying_price(rules, account, quotes[n])
+                due = price if holding.wanted else price + fee
+                if holding.wanted < quotes[n].limit and due <= cash:
+                    cash, holding.wanted = cash - due, holding.wanted + 1
+                    round_price += price
+                    rounds = min(rounds, quotes[n].limit - holding.wanted)
+                else:
+                    holding.side = 0
+        if not round_price:
+            break
+        rounds = max(0.0, min(rounds, np.floor(cash / round_price)))
+        cash -= rounds * round_price
+        for n in range(stocks):
+            holdings[n].wanted += rounds * holdings[n].side
+    for n in range(stocks):
+        if holdings[n].wanted:
+            _trade(rules, account, holdings[n], quotes[n], holdings[n].wanted)
+
+
+@inlined
+def _show(rules: Any, account: Any, holdings: Any, quotes: Any, features: Any, seen: Any) -> None:
+    """[shares, prices, cash]; or for each stock its features, position and return since entry."""
+    stocks, place = len(holdings), 0
+    for n in range(stocks):
+        holding, close = holdings[n], quotes[account.bar, account.ticker + n].close
+        if rules.shows_state:
+            seen[n], seen[stocks + n], seen[-1] = holding.shares, close, account.cash
+            continue
+        for feature in range(features.shape[2]):
+            seen[place] = features[account.bar, account.ticker + n, feature]
+            place += 1
+        side = np.sign(holding.shares)
+        if rules.shows_position:
+            is_weight = side and rules.is_portfolio
+            seen[place] = holding.shares * close / account.value if is_weight else side
+            place += 1
+        if rules.shows_entry:
+            gain = side * (close / holding.entry - 1) if side else 0.0
+            scaled = gain * rules.entry_scale
+            seen[place] = scaled / (1 + abs(scaled)) if rules.entry_scale else gain
+            place += 1
+
+
+@numba.njit(cache=True)
+def observe(terms: Any, quotes: Any, features: Any, accounts: Any, held: Any, seen: Any) -> None:
+    for row in range(len(accounts)):
+        _show(terms[0], accounts[row], held[row], quotes, features, seen[row])
+
+
+@numba.njit(cache=True, error_model="numpy")
+def step(
+    terms: Any, quotes: Any, features: Any, accounts: Any, held: Any, seen: Any,
+    actions: Any, rewards: Any,
+) -> int:  # fmt: skip
+    """Move on by one bar, and count the accounts that have ended. Those stand still."""
+    rules, stocks, ended = terms[0], held.shape[1], 0
+    for row in range(len(accounts)):
+        account, holdings, rewards[row] = accounts[row], held[row], 0.0
+        for n in range(stocks):
+            holdings[n].traded = holdings[n].cost = 0.0
+        if account.bar >= account.stop or account.value <= 0:
+            ended += 1
+            continue
+
+        first, quote, exited = holdings[0], quotes[account.bar, account.ticker], False
+        if rules.is_portfolio:
+            _rebalance(rules, account, holdings, quotes[account.bar], actions[row])
+        else:
+            before = first.shares
+            _take_side(rules, account, first, quote, actions[row, 0] - STAY)
+            exited = before != 0 and before * first.shares <= 0
+        at_fill = account.cash + first.shares * quote.fill
+
+        account.bar += 1
+        value = 0.0
+        for n in range(stocks):
+            value += holdings[n].shares * quotes[account.bar, account.ticker + n].close
+        if value < 0:
+            borrowing = -value * account.friction * rules.borrow * quote.years
+            account.cash -= borrowing
+            account.paid += borrowing
+        value += account.cash
+
+        if not rules.pays_on_exit:
+            rewards[row] = rules.reward_scale * (value - account.value)
+        elif exited or value <= 0:
+            settled = at_fill if value > 0 else value
+            rewards[row], account.basis = rules.reward_scale * (settled - account.basis), settled
+        account.value = value
+        ended += account.bar >= account.stop or value <= 0
+        _show(rules, account, holdings, quotes, features, seen[row])
+    return ended

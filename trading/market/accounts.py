@@ -1,0 +1,114 @@
+"""A market under its terms, and the accounts that trade in it."""
+
+from functools import partial
+from typing import Any
+
+import numba
+import numpy as np
+import pandas as pd
+
+from trading.agents.protocols import Array
+from trading.market import accounting
+from trading.market.settings import Terms
+
+YEAR = pd.Timedelta(days=365.25)
+USUAL_SWING = 8  # of a position since its entry, in returns of one bar
+
+
+class Market:
+    """`prices` are as `load_prices` gives them."""
+
+    def __init__(self, prices: pd.DataFrame, terms: Terms) -> None:
+        self.prices, self.terms, self.dates = prices, terms, prices.index
+        closes, costs = prices["close"], terms.costs
+        self.tickers = list(closes.columns)
+        self.stocks = len(self.tickers) if terms.env == "portfolio" else 1
+        """In one account."""
+
+        fills, volumes = closes, prices["volume"]
+        if costs.fill == "next-open":  # with no open, the next close: never a price already seen
+            fills = prices["open"].fillna(closes).where(closes.notna()).shift(-1)
+            volumes = volumes.shift(-1)
+        limits = np.floor(volumes * (costs.volume_share or np.nan)).fillna(np.inf)
+        self.quotes = np.zeros(closes.shape, accounting.QUOTE)
+        self.quotes["close"], self.quotes["fill"] = closes.ffill().fillna(0), fills.fillna(0)
+        self.quotes["limit"] = limits.where(fills.notna(), 0)
+        self.quotes["years"][:-1] = (np.diff(self.dates) / YEAR.to_timedelta64())[:, None]
+
+
+class Accounts:
+    """`count` accounts that step together: fill `actions` [count, stocks], and call `step()`.
+
+    With `features` [bars, tickers, any] they observe those, and otherwise [shares, prices, cash].
+    `unit`, a usual return over one bar, brings rewards and returns since entry to about ±1.
+    """
+
+    def __init__(
+        self, market: Market, count: int, features: Array | None = None, unit: float | None = None
+    ) -> None:
+        self.market, terms, stocks = market, market.terms, market.stocks
+        own = {
+            "size": terms.shares or 0,
+            "reward_scale": 1 / (terms.cash * unit) if unit else 1,
+            "entry_scale": 1 / (USUAL_SWING * unit) if unit else 0,
+            "is_portfolio": terms.env == "portfolio",
+            "pays_on_exit": terms.reward == "exit",
+            "shows_state": features is None,
+            "shows_position": "position" in terms.account,
+            "shows_entry": "since-entry" in terms.account,
+        } | dict(terms.costs)
+        rules = np.array(
+            [tuple(own[name] for name in accounting.RULES.names or ())], accounting.RULES
+        )
+
+        if features is None:
+            features = np.zeros((0, 0, 0), np.float32)
+            self.observations = np.zeros((count, 2 * stocks + 1))
+        elif features.shape[:-1] != market.quotes.shape or not np.isfinite(features).all():
+            raise ValueError("features must be finite, and shaped [bars, tickers, features]")
+        else:
+            size = stocks * (features.shape[2] + len({*terms.account}))
+            self.observations = np.zeros((count, size), np.float32)
+        self.accounts = np.zeros(count, accounting.ACCOUNT)
+        self.holdings = np.zeros((count, stocks), accounting.HOLDING)
+        self.actions, self.rewards = np.ones((count, stocks), np.int64), np.zeros(count)
+
+        features = np.require(features, np.float32, ["C", "W"])
+        arrays = rules, market.quotes, features, self.accounts, self.holdings, self.observations
+        self.observe = _bound(accounting.observe, *arrays)
+        self.step = _bound(accounting.step, *arrays, self.actions, self.rewards)
+
+    def open(self, rows: Any, bar: Any, stop: Any, ticker: Any = 0, cash: Any = None) -> None:
+        """Start those accounts afresh at `bar`. They end at `stop`."""
+        cash = self.market.terms.cash if cash is None else cash
+        self.accounts[rows] = self.holdings[rows] = 0
+        fresh = {"bar": bar, "stop": stop, "ticker": ticker, "friction": 1}
+        for name, value in (fresh | dict.fromkeys(["cash", "value", "basis"], cash)).items():
+            self.accounts[name][rows] = value
+        self.observe()
+
+    def endow(self, shares: Array, cash: float) -> None:
+        """Give every newly opened account these holdings, as if bought at the last close."""
+        closes = self.market.quotes["close"]
+        tickers = self.accounts["ticker"][:, None] + np.arange(self.market.stocks)
+        prices = closes[self.accounts["bar"][:, None], tickers]
+        self.holdings["shares"] = self.holdings["wanted"] = shares
+        self.holdings["entry"], self.holdings["side"] = prices, np.sign(shares)
+        self.accounts["cash"] = cash
+        self.accounts["value"] = self.accounts["basis"] = cash + prices @ shares
+        self.observe()
+
+    @property
+    def ruined(self) -> Array:
+        found: Array = self.accounts["value"] <= 0
+        return found
+
+    @property
+    def out_of_bars(self) -> Array:
+        found: Array = (self.accounts["bar"] >= self.accounts["stop"]) & ~self.ruined
+        return found
+
+
+def _bound(kernel: Any, *arrays: Array) -> Any:
+    """Without Numba's look at the types on each call, which outlasts one account's step."""
+    return partial(kernel.compile(tuple(map(numba.typeof, arrays))), *arrays)

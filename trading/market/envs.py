@@ -1,0 +1,166 @@
+"""The Gymnasium environments. Importing this registers them; `make_vec` gives the batched form."""
+
+from os import PathLike
+from typing import Any, ClassVar
+
+import gymnasium
+import numpy as np
+import pandas as pd
+from gymnasium import spaces
+from gymnasium.vector import AutoresetMode, VectorEnv
+from gymnasium.vector.utils import batch_space
+
+from trading.agents.protocols import Array
+from trading.market.accounts import Accounts, Market
+from trading.market.prices import load_prices
+from trading.market.series import nasdaq
+from trading.market.settings import Terms
+
+MOST_JOINT_STOCKS = 39  # 3^40 is over the largest integer
+BAD_ACTION = "an action is 0, 1 or 2 for each stock"
+
+
+def digits(joint: Array, stocks: int) -> Array:
+    """[...] numbers below 3^stocks → [..., stocks]. The first stock is the highest digit."""
+    each: Array = joint[..., None] // 3 ** np.arange(stocks)[::-1] % 3
+    return each
+
+
+class Episodes:
+    """What one environment and a batch share: accounts, spaces, and where an episode lies.
+
+    By default an episode is all the bars. With `length`, it is so many steps from a random one of
+    `starts`, a mask [bars, tickers]. With several tickers, an account for one asset draws its own.
+    """
+
+    def __init__(
+        self,
+        count: int,
+        prices: Market | pd.DataFrame | str | PathLike[str] | None = None,
+        features: Array | None = None,
+        length: int | None = None,
+        starts: Array | None = None,
+        heads: bool = False,
+        unit: float | None = None,
+        **terms: Any,
+    ) -> None:
+        if not isinstance(prices, Market | pd.DataFrame):
+            prices = nasdaq() if prices is None else load_prices(prices)
+        market = prices if isinstance(prices, Market) else Market(prices, Terms(**terms))
+        self.book, self.stocks = Accounts(market, count, features, unit), market.stocks
+        self.last, self.length, self.heads = len(market.dates) - 1, length, heads
+        if self.stocks > MOST_JOINT_STOCKS and not heads:
+            raise ValueError(f"over {MOST_JOINT_STOCKS} stocks need heads=True")
+
+        allowed: Any = market.quotes["close"] > 0 if starts is None else starts.copy()
+        if market.terms.env == "portfolio":
+            allowed = allowed.any(1, keepdims=True)
+        allowed[max(0, self.last - (length or 1) + 1) :] = False
+        if length is None:
+            allowed &= allowed.cumsum(0) == 1
+        if not allowed.any() or (length is not None and length < 1):
+            raise ValueError(f"{self.last + 1:,} bars hold no episode of length {length or 1:,}")
+        self.starts, self.tickers = np.flatnonzero(allowed), allowed.shape[1]
+
+        seen = self.book.observations
+        largest = np.finfo(np.float32).max
+        self.observation_space = spaces.Box(-largest, largest, seen.shape[1:], seen.dtype.type)
+        self.action_space: spaces.Space[Any] = (
+            spaces.MultiDiscrete([3] * self.stocks) if heads else spaces.Discrete(3**self.stocks)
+        )
+
+    def begin(self, random: np.random.Generator, rows: Array, options: Any = None) -> None:
+        """`options` may give the `shares` and the `cash` to start with."""
+        drawn = self.starts[random.integers(len(self.starts), size=len(rows))]
+        bars, tickers = np.divmod(drawn, self.tickers)
+        self.book.open(rows, bars, bars + self.length if self.length else self.last, tickers)
+        if options:
+            shares = np.array(options.get("shares", [0] * self.stocks), float).reshape(self.stocks)
+            self.book.endow(shares, options.get("cash", self.book.market.terms.cash))
+
+    def order(self, actions: Any) -> None:
+        given = np.asarray(actions)
+        end = 3 if self.heads else 3**self.stocks
+        if given.dtype.kind not in "iu" or given.min() < 0 or given.max() >= end:
+            raise ValueError(BAD_ACTION if self.heads else f"an action is 0 to {end - 1:,}")
+        each = given if self.heads or self.stocks == 1 else digits(given.astype(int), self.stocks)
+        self.book.actions[:] = each.reshape(self.book.actions.shape)
+
+
+class TradingEnv(gymnasium.Env[Array, Any]):
+    """`env.unwrapped.value` is the account's worth. An `info` would take as long as the step."""
+
+    def __init__(self, **options: Any) -> None:
+        self.episodes = episodes = Episodes(1, **options)
+        self.observation_space, self.action_space = (
+            episodes.observation_space,
+            episodes.action_space,
+        )
+        self.book, self.is_plain = episodes.book, episodes.stocks == 1 and not episodes.heads
+        self.seen, self.action = self.book.observations[0], self.book.actions[0].data
+
+    @property
+    def value(self) -> float:
+        return float(self.book.accounts["value"][0])
+
+    def reset(
+        self, *, seed: int | None = None, options: Any = None
+    ) -> tuple[Array, dict[str, Any]]:
+        super().reset(seed=seed)
+        self.episodes.begin(self.np_random, np.arange(1), options)
+        return self.seen.copy(), {}
+
+    def step(self, action: Any) -> tuple[Array, float, bool, bool, dict[str, Any]]:
+        book = self.book
+        if self.is_plain and isinstance(action, int | np.integer) and 0 <= action <= 2:
+            self.action[0] = action
+        else:
+            self.episodes.order(action)
+        if not book.step():
+            return self.seen.copy(), book.rewards.item(), False, False, {}
+        ruined = bool(book.ruined[0])
+        return self.seen.copy(), book.rewards.item(), ruined, not ruined, {}
+
+
+class TradingVectorEnv(VectorEnv[Array, Any, Any]):
+    metadata: ClassVar[dict[str, Any]] = {"autoreset_mode": AutoresetMode.NEXT_STEP}  # type: ignore[misc]
+
+    def __init__(self, num_envs: int, **options: Any) -> None:
+        self.num_envs, self.episodes = num_envs, Episodes(num_envs, **options)
+        self.single_observation_space = self.episodes.observation_space
+        self.single_action_space = self.episodes.action_space
+        self.observation_space = batch_space(self.single_observation_space, num_envs)
+        self.action_space = batch_space(self.single_action_space, num_envs)
+        self.book, self.ended = self.episodes.book, np.arange(0)
+
+    @property
+    def values(self) -> Array:
+        return self.book.accounts["value"].copy()
+
+    def reset(
+        self, *, seed: int | None = None, options: Any = None
+    ) -> tuple[Array, dict[str, Any]]:
+        super().reset(seed=seed)
+        self.episodes.begin(self.np_random, np.arange(self.num_envs), options)
+        self.ended = np.arange(0)
+        return self.book.observations.copy(), {}
+
+    def step(self, actions: Any) -> tuple[Array, Array, Array, Array, dict[str, Any]]:
+        book = self.book
+        self.episodes.order(actions)
+        ruined, out_of_bars = np.zeros((2, self.num_envs), bool)
+        if book.step():
+            if len(self.ended):
+                self.episodes.begin(self.np_random, self.ended)
+            ruined, out_of_bars = book.ruined, book.out_of_bars
+            self.ended = np.flatnonzero(ruined | out_of_bars)
+        return book.observations.copy(), book.rewards.copy(), ruined, out_of_bars, {}
+
+
+for _kind in ("position", "portfolio"):
+    gymnasium.register(
+        f"stpnt/{_kind.capitalize()}-v0",
+        f"{__name__}:TradingEnv",
+        vector_entry_point=f"{__name__}:TradingVectorEnv",
+        kwargs={"env": _kind},
+    )

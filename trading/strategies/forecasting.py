@@ -1,0 +1,100 @@
+"""Classing the coming return as down, flat or up, which is traded as short, flat or long."""
+
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import torch
+import torch.nn.functional as F
+from torch import Tensor
+
+from stpnt import Batch, State, Trace
+from stpnt.protocols import Scores
+from stpnt.tracing import ponder_steps
+from trading.agents.protocols import Array
+from trading.market.accounting import STAY
+
+NO_LABEL = -100
+BARS_AT_ONCE = 2**14
+
+
+def labels(closes: pd.DataFrame, horizon: int, window: int, band: float) -> Array:
+    """[bars, tickers]: is the return over the next `horizon` bars below, within or above the band?
+
+    The band is the mean ± `band` deviations of the last `window` such returns that had ended.
+    """
+    known = closes.ffill()
+    ended = known / known.shift(horizon) - 1
+    trailing = ended.rolling(window)
+    excess = (ended.shift(-horizon) - trailing.mean()).to_numpy()
+    width = band * trailing.std().to_numpy()
+    classes = STAY + (excess > width).astype(int) - (excess < -width)
+    are_traded = (closes.notna() & closes.shift(-horizon).notna()).to_numpy()
+    return np.where(are_traded & np.isfinite(excess), classes, NO_LABEL)
+
+
+class ForecastTask:
+    """Windows of `length` bars of one ticker, from anywhere in the training data given."""
+
+    def __init__(
+        self, features: Array, classes: Array, length: int, batch_size: int, seed: int
+    ) -> None:
+        self.features, self.classes, self.seed = features, classes, seed
+        self.offsets, self.batch_size = np.arange(1 - length, 1), batch_size
+        self.ends = np.argwhere(classes[length - 1 :] != NO_LABEL) + np.array([length - 1, 0])
+        if not len(self.ends):
+            raise ValueError(f"the training period has no labelled window of {length:,} bars")
+        self.steps_per_epoch = max(1, len(self.ends) // (length * batch_size))
+
+    def batch(self, step: int) -> Batch:
+        drawn = np.random.default_rng([self.seed, step]).integers(
+            len(self.ends), size=self.batch_size
+        )
+        ends, tickers = self.ends[drawn].T[:, :, None]
+        inputs, targets = (x[ends + self.offsets, tickers] for x in (self.features, self.classes))
+        return Batch(torch.from_numpy(inputs), torch.from_numpy(targets), continues=False)
+
+    def loss(
+        self, model: Any, inputs: Tensor, targets: Tensor, state: State
+    ) -> tuple[Tensor, State, Trace]:
+        """Each window counts the same, so it does not matter how a batch's rows are divided."""
+        logits, state, trace = model(inputs, state)
+        losses = F.cross_entropy(logits.float().mT, targets, reduction="none")
+        return (losses.sum(1) / (targets != NO_LABEL).sum(1)).mean(), state, trace
+
+
+@torch.no_grad()
+def forecast(model: Any, features: Array, bars: range, length: int) -> Trace:
+    """`logits` and the model's trace, each [bars, tickers, ...].
+
+    Windows overlap by half, so each bar has at least half the history that training gave, and
+    never more than all of it. They are laid from bar 0, so the period does not change a forecast.
+    """
+    stride, tickers = (length + 1) // 2, features.shape[1]
+    first = bars.start // stride * stride
+    times = np.arange(first, bars.stop, stride)[:, None] + np.arange(stride - length, stride)
+    device, parts = next(model.parameters()).device, []
+    for some in np.array_split(times, min(len(times), 1 + times.size * tickers // BARS_AT_ONCE)):
+        inside = (some >= 0) & (some < bars.stop)
+        windows = features[some.clip(0, bars.stop - 1)] * inside[..., None, None]  # [W,T,N,F]
+        logits, _, trace = model(torch.from_numpy(windows).transpose(1, 2).flatten(0, 1).to(device))
+        parts.append(
+            {
+                name: x[:, -stride:].unflatten(0, (-1, tickers)).transpose(1, 2).flatten(0, 1).cpu()
+                for name, x in (trace | {"logits": logits.float()}).items()
+            }
+        )
+    wanted = slice(bars.start - first, bars.stop - first)
+    return {name: torch.cat([part[name] for part in parts])[wanted] for name in parts[0]}
+
+
+def forecast_scores(forecasts: Trace, classes: Array) -> Scores:
+    targets = torch.from_numpy(classes)
+    asked = targets != NO_LABEL
+    logits, targets, steps = forecasts["logits"][asked], targets[asked], ponder_steps(forecasts)
+    return {
+        "loss": float(F.cross_entropy(logits.double(), targets)),
+        "accuracy": float((logits.argmax(1) == targets).double().mean()),
+        "majority_rate": float(targets.bincount(minlength=1).max() / len(targets)),
+        "labels": len(targets),
+    } | ({} if steps is None else {"ponder_steps": float(steps[asked].double().mean())})

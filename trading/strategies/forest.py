@@ -1,0 +1,68 @@
+"""A random forest on the forecaster's labels, kept as tensors: scikit-learn's needs pickle."""
+
+from typing import Any
+
+import numba
+import numpy as np
+import torch
+from torch import Tensor, nn
+
+from stpnt import State, Trace
+from trading.agents.protocols import Array
+from trading.strategies import FOREST_LEAVES
+from trading.strategies.forecasting import NO_LABEL
+
+SMALLEST_LEAF, EXAMPLES_A_TREE = 10, 20_000
+
+
+class Forest(nn.Module):
+    """Called as a forecaster is, though it reads one bar's features only."""
+
+    splits: Tensor
+
+    def __init__(self, trees: int) -> None:
+        super().__init__()
+        nodes = 2 * FOREST_LEAVES[-1]
+        self.register_buffer("splits", torch.full((trees, nodes, 3), -1))  # feature, left, right
+        self.thresholds = nn.Parameter(torch.zeros(trees, nodes).double(), requires_grad=False)
+        self.chances = nn.Parameter(torch.zeros(trees, nodes, 3).double(), requires_grad=False)
+
+    def fit(self, features: Array, classes: Array, leaves: int, seed: int) -> Any:
+        """Returns scikit-learn's forest."""
+        from sklearn.ensemble import RandomForestClassifier
+
+        known = classes != NO_LABEL
+        forest = RandomForestClassifier(
+            len(self.splits), max_leaf_nodes=leaves, min_samples_leaf=SMALLEST_LEAF,
+            max_samples=min(int(known.sum()), EXAMPLES_A_TREE), random_state=seed,
+            n_jobs=torch.get_num_threads(),
+        ).fit(features[known], classes[known])  # fmt: skip
+        splits, thresholds, chances = self._arrays()
+        splits[:], thresholds[:], chances[:] = -1, 0, 0
+        for n, tree in enumerate(estimator.tree_ for estimator in forest.estimators_):
+            used = slice(tree.node_count)
+            splits[n, used] = np.transpose([tree.feature, tree.children_left, tree.children_right])
+            thresholds[n, used] = tree.threshold
+            chances[n, used][:, forest.classes_] = tree.value[:, 0]
+        return forest
+
+    def _arrays(self) -> list[Array]:
+        return [x.numpy(force=True) for x in (self.splits, self.thresholds, self.chances)]
+
+    def forward(self, x: Tensor, state: State = None) -> tuple[Tensor, State, Trace]:
+        chances = _vote(x.flatten(0, 1).numpy(force=True), *self._arrays())
+        return torch.from_numpy(chances).clamp(min=1e-6).log().view(*x.shape[:2], 3), None, {}
+
+
+@numba.njit(cache=True, boundscheck=True)  # the splits come from a file
+def _vote(rows: Array, splits: Array, thresholds: Array, chances: Array) -> Array:
+    votes = np.zeros((len(rows), 3))
+    for tree in range(len(splits)):
+        for row in range(len(rows)):
+            node = 0
+            while splits[tree, node, 1] > node:
+                above = rows[row, splits[tree, node, 0]] > thresholds[tree, node]
+                node = splits[tree, node, 1 + above]
+            for kind in range(3):
+                votes[row, kind] += chances[tree, node, kind]
+    return votes / len(splits)
