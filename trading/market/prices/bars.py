@@ -6,12 +6,13 @@ from dataclasses import dataclass
 
 import numpy as np
 import pandas as pd
+import pyarrow as pa
 
 from trading.market.prices.dates import read_dates
 from trading.market.prices.errors import PriceError, listed, option
 from trading.market.prices.names import RANKED, ROLE, plain
 from trading.market.prices.numbers import decimal_mark, is_number, read_numbers
-from trading.market.prices.tables import LIKE_A_BAR, Table, as_text
+from trading.market.prices.tables import LIKE_A_BAR, Table, as_text, matches
 
 PRICES = ("open", "high", "low", "close")
 
@@ -30,10 +31,11 @@ class Options:
 def read_bars(table: Table, options: Options) -> tuple[list[pd.DataFrame], set[str]]:
     """The wanted tickers' bars, indexed by line, and all the tickers that the file has."""
     groups = _groups(table, options)
-    shared = _roles(table, [0] if table.tickers else range(len(table.names)))
+    unowned = [p for p in range(len(table.names)) if not (table.tickers and table.tickers[p])]
+    shared = _roles(table, unowned)
     if "date" not in shared and "time" in shared:
         shared["date"] = shared.pop("time")
-    if "date" not in shared and table.names[0]:
+    if "date" not in shared and table.names[0] and not table.tickers:
         raise PriceError(f"{table.path} has no column named Date among {listed(table.names)}")
     named = shared.get("ticker") if "" in groups else None
     if named is None:
@@ -43,6 +45,8 @@ def read_bars(table: Table, options: Options) -> tuple[list[pd.DataFrame], set[s
         if not groups:
             return [], found
 
+    if table.cells.empty:
+        raise PriceError(f"{table.path} has no bars under its header")
     date, time = shared.get("date", 0), shared.get("time")
     cells = table.cells
     stamps = read_dates(table, cells[date], None if time is None else cells[time], options.dayfirst)
@@ -52,12 +56,14 @@ def read_bars(table: Table, options: Options) -> tuple[list[pd.DataFrame], set[s
         _check_notes(table, dated, places, [date] if time is None else [date, time])
         cells, stamps = cells[dated], stamps[dated]
     for spare in cells.columns[len(table.names) :]:
-        if (filled := cells[spare] != "").any():
-            raise PriceError(f"{table.at(filled.idxmax())} has more cells than the header")
+        if (filled := matches(as_text(cells[spare]), ".")).any():
+            raise PriceError(
+                f"{table.at(cells.index[filled.argmax()])} has more cells than the header"
+            )
     mark = options.decimal or decimal_mark(table, [cells[place] for place in places])
 
     if named is not None:
-        stamps = stamps.assign(ticker=as_text(cells[named]))
+        stamps = stamps.assign(ticker=pd.arrays.ArrowExtensionArray(as_text(cells[named])))
         found = set(stamps["ticker"].unique())
         if "" in found:
             raise PriceError(f"{table.at((stamps['ticker'] == '').idxmax())} has no ticker")
@@ -66,14 +72,18 @@ def read_bars(table: Table, options: Options) -> tuple[list[pd.DataFrame], set[s
             cells, stamps = cells[wanted], stamps[wanted]
     bars = []
     for ticker, roles in groups.items():
-        numbers = {role: read_numbers(table, cells[place], mark) for role, place in roles.items()}
-        labels = {**stamps, "ticker": ticker} if ticker else dict(stamps)
-        frame = pd.DataFrame({**labels, **_adjusted(table, cells.index, numbers, roles)})
-        bars.append(frame[frame["close"].notna()])
+        read = {
+            place: read_numbers(table, cells[place], mark) for place in sorted({*roles.values()})
+        }
+        numbers = _adjusted(table, cells.index, {r: read[p] for r, p in roles.items()}, roles)
+        owner = pd.arrays.ArrowExtensionArray(pa.repeat(ticker, len(cells)))
+        frame = pd.DataFrame({"ticker": owner, **stamps, **numbers}, index=cells.index)
+        traded = ~np.isnan(numbers["close"])
+        bars.append(frame if traded.all() else frame[traded])
     return bars, found
 
 
-def _roles(table: Table, places: Sequence[int], close: str | None = None) -> Roles:
+def _roles(table: Table, places: Sequence[int]) -> Roles:
     names = {place: plain(table.names[place]) for place in places}
     roles: Roles = {}
     for role, ranked in RANKED.items():
@@ -97,7 +107,7 @@ def _groups(table: Table, options: Options) -> dict[str, Roles]:
     """The columns of numbers, for each ticker that the header names, or else for ""."""
     owned: dict[str, list[int]] = {}
     for place, ticker in enumerate(table.tickers or [""] * len(table.names)):
-        if ticker and place or not table.tickers:
+        if ticker or not table.tickers:
             owned.setdefault(ticker, []).append(place)
     groups = {}
     for ticker, places in owned.items():
@@ -178,4 +188,5 @@ def _adjusted(
     if (adjusted := numbers.pop("adjusted", None)) is not None:
         for role in numbers.keys() & PRICES:
             numbers[role] = numbers[role] / unadjusted * adjusted
+        numbers["factor"] = adjusted / unadjusted
     return numbers

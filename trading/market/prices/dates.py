@@ -2,13 +2,16 @@
 
 import datetime as dt
 import re
+from contextlib import suppress
 from functools import lru_cache
 
 import numpy as np
 import pandas as pd
+import pyarrow as pa
+import pyarrow.compute as pc
 
 from trading.market.prices.errors import PriceError
-from trading.market.prices.tables import Table, as_text
+from trading.market.prices.tables import Table, as_text, matches
 
 NOT_A_TIME = np.iinfo(np.int64).min  # NumPy's NaT
 DAY = 86_400 * 10**6  # everything here counts microseconds
@@ -22,8 +25,7 @@ _DAY = re.compile(r"(?:[a-z]{3,9},? )??(\d{1,4}|[^\W\d]+)[-/., ]+(\d\d?|[^\W\d]+
 _CLOCK = re.compile(
     r"(\d\d?):?(\d\d)(?::?(\d\d)([.,]\d+)?)? ?([ap]m)? ?(z|utc|gmt)?(?:([-+])(\d\d):?(\d\d)?)?"
 )
-_BEFORE_CLOCK = r"^.*?[ T_](\d\d?:\d\d|\d{6}$)"
-_FROM_CLOCK = r",?[ T_]+(\d\d?:\d\d.*|\d{6})$"
+_DAY_AND_CLOCK = r"^(?P<day>[^:]*?),?[ T_]+(?P<clock>\d\d?:.*|\d{6})$"
 
 
 def read_dates(
@@ -36,46 +38,56 @@ def read_dates(
         offset = (local - stamps.tz_convert(None)).asi8 if stamps.tz else NOT_A_TIME
         return _frame(local.asi8, offset, dates.index)
     text = as_text(dates)
-    if times is None and text.str.contains(r"^\d{9,19}(?:\.\d+)?$").mean() > 0.5:
-        return _counted(text)
-    codes, days = pd.factorize(text)
-    clock_codes, clocks = np.zeros(len(text), int), [""]
     if times is not None:
-        clock_codes, clocks = pd.factorize(as_text(times))
-    if (timed := days.str.contains(r":|[ T_]\d{6}$")).any():
-        if times is None:
-            clocks = days.str.replace(_BEFORE_CLOCK, r"\1", n=1, regex=True).where(timed, "")
-            clock_codes, clocks = pd.factorize(clocks)
-            clock_codes = clock_codes[codes]
-        day_codes, days = pd.factorize(days.str.replace(_FROM_CLOCK, "", regex=True))
-        codes = day_codes[codes]
-    readings = np.array([_day(day) for day in days.tolist()]).reshape(-1, 3)
-    day = readings[codes, _order(table, text, readings, codes, dayfirst)]
-    clock, offset = np.array([_clock(c) for c in list(clocks)]).reshape(-1, 2)[clock_codes].T
+        days, clocks = _split(text)[0], as_text(times)
+        if (packed := matches(clocks, r"^\d{1,6}$")).any():  # 930 or 93000, as the longest tells
+            width = 6 if matches(clocks, r"^\d{5,6}$").any() else 4
+            clocks = pc.if_else(packed, pc.utf8_lpad(clocks, width, "0"), clocks)
+        if matches(clocks, "[1-9]").any():  # then a bar with no time is not one of midnight
+            clocks = pc.if_else(pc.equal(clocks, ""), "?", clocks)
+    else:
+        with suppress(pa.ArrowInvalid):  # plain ISO 8601, the usual case
+            text[:50].cast(pa.timestamp("us"))  # a cast that fails still tries every cell
+            local = np.asarray(text.cast(pa.timestamp("us")).cast(pa.int64()))
+            return _frame(local, NOT_A_TIME, dates.index)
+        if matches(text, r"^\d{9,19}(?:\.\d+)?$").mean() > 0.5:
+            return _frame(*_counted(text), dates.index)
+        days, clocks = _split(text)
+    days, clocks = days.dictionary_encode(), clocks.dictionary_encode()
+    codes = np.asarray(days.indices)
+    readings = np.array([_day(day) for day in days.dictionary.to_pylist()]).reshape(-1, 3)
+    day = readings[codes, _order(table, dates, readings, codes, dayfirst)]
+    readings = np.array([_clock(clock) for clock in clocks.dictionary.to_pylist()]).reshape(-1, 2)
+    clock, offset = readings[np.asarray(clocks.indices)].T
     valid = (day != NOT_A_TIME) & (clock != NOT_A_TIME)
     return _frame(np.where(valid, day + clock, NOT_A_TIME), offset, dates.index)
 
 
+def _split(text: pa.Array) -> tuple[pa.Array, pa.Array]:
+    parts = pc.extract_regex(text, _DAY_AND_CLOCK)
+    return pc.coalesce(pc.struct_field(parts, "day"), text), pc.struct_field(
+        parts, "clock"
+    ).fill_null("")
+
+
 def _frame(local: np.ndarray, offset: np.ndarray | int, index: pd.Index) -> pd.DataFrame:
-    stamps = local.astype("M8[us]")
-    stamps[(stamps < np.datetime64(str(YEARS[0]))) | (stamps > np.datetime64(str(YEARS[-1])))] = (
-        None
-    )
+    first, last = (np.datetime64(str(year), "us").astype(int) for year in (YEARS.start, YEARS.stop))
+    stamps = np.where((first <= local) & (local < last), local, NOT_A_TIME).astype("M8[us]")
     offsets = np.broadcast_to(offset, len(index)).astype("m8[us]")
     return pd.DataFrame({"local": stamps, "offset": offsets}, index=index)
 
 
-def _counted(text: pd.Series) -> pd.DataFrame:
-    """Seconds, or thousandths and so on of them, since 1970; or else yyyymmddhhmm[ss]."""
-    if (packed := text.str.contains(r"^(?:19|20)\d\d[01]\d[0-3]\d(?:\d\d){2,3}$")).mean() > 0.5:
-        whole = text.where(packed, "").str.pad(14, "right", "0")
-        stamps = pd.to_datetime(whole.to_numpy(object), format="%Y%m%d%H%M%S", errors="coerce")
-        return _frame(stamps.as_unit("us").asi8, NOT_A_TIME, text.index)
-    valid = text.str.contains(r"^-?\d{1,19}(?:\.\d+)?$").to_numpy(bool)
-    count = text.where(valid, "0").astype("float64[pyarrow]").to_numpy(float)
+def _counted(text: pa.Array) -> tuple[np.ndarray, int]:
+    """Seconds, or thousandths and so on of them, since 1970; or else yyyymmddhh[mm[ss]]."""
+    if (packed := matches(text, r"^(?:19|20)\d\d[01]\d[0-3]\d(?:\d\d){1,3}$")).mean() > 0.9:
+        whole = np.asarray(pc.utf8_rpad(pc.if_else(packed, text, ""), 14, "0"))
+        stamps = pd.to_datetime(whole, format="%Y%m%d%H%M%S", errors="coerce")
+        return stamps.as_unit("us").asi8, NOT_A_TIME
+    valid = matches(text, r"^-?\d{5,19}(?:\.\d+)?$")
+    count = np.asarray(pc.if_else(valid, text, "0").cast(pa.float64()))
     # Row by row, because Binance went from milliseconds to microseconds.
     scale = np.select([abs(count) < limit for limit in (1e10, 1e13, 1e16)], [1e6, 1e3, 1], 1e-3)
-    return _frame(np.where(valid, (count * scale).round().astype(int), NOT_A_TIME), 0, text.index)
+    return np.where(valid, (count * scale).round().astype(int), NOT_A_TIME), 0
 
 
 def _order(
@@ -142,7 +154,7 @@ def _midnight(year: str, month: str, day: str) -> int:
 @lru_cache(maxsize=2**17)
 def _clock(text: str) -> tuple[int, int]:
     """The time since midnight, and the offset from UTC."""
-    if not text.strip("0"):
+    if not text:
         return 0, NOT_A_TIME
     if not (parts := _CLOCK.fullmatch(text.lower().replace("\u202f", " "))):
         return NOT_A_TIME, NOT_A_TIME

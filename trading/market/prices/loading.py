@@ -10,11 +10,13 @@ import pandas as pd
 
 from trading.market.prices.bars import PRICES, Options, read_bars
 from trading.market.prices.errors import PriceError, listed
+from trading.market.prices.summary import ODD_ADJUSTMENTS
 from trading.market.prices.tables import PARQUET, read_table
 
 FIELDS = (*PRICES, "volume")
 SUFFIXES = (".csv", ".tsv", ".txt", *PARQUET)
 MAX_CELLS = 500_000_000
+MAX_ODD_ADJUSTMENTS = 100  # pandas copies attrs at every step
 
 File = str | PathLike[str]
 
@@ -95,13 +97,25 @@ def load_prices(
         )
     volume = grid[FIELDS.index("volume")]
     volume[~(volume > 0).any(axis=1)] = np.nan
-    return pd.DataFrame(
+    prices = pd.DataFrame(
         grid.reshape(-1, len(dates)).T,
         index=pd.DatetimeIndex(dates, name="date").as_unit("ns"),
         columns=pd.MultiIndex.from_product(
             [fields, tickers or list(order)], names=["field", "ticker"]
         ),
     )
+    if "factor" in bars and (odd := _odd_adjustments(bars, owner, dates[row])):
+        prices.attrs[ODD_ADJUSTMENTS] = odd
+    return prices
+
+
+def _odd_adjustments(bars: pd.DataFrame, owner: np.ndarray, stamps: np.ndarray) -> list[list[str]]:
+    """Ticker and date where adjusting leaves a jump, which the adjusted prices alone cannot show."""
+    order = np.lexsort((stamps, owner))
+    move, change = (abs(np.diff(np.log(bars[c].to_numpy()[order]))) for c in ("close", "factor"))
+    odd = (np.diff(owner[order]) == 0) & (np.minimum(move, change) > 0.05) & (move > 0.4 * change)
+    worst = order[1:][odd][np.argsort(-move[odd])[:MAX_ODD_ADJUSTMENTS]]
+    return [[bars["ticker"].iloc[bar], str(stamps[bar])] for bar in worst]
 
 
 def _distinct(names: Sequence[str]) -> list[str]:
@@ -131,7 +145,7 @@ def _stamps(bars: pd.DataFrame, owner: np.ndarray, at: Callable[[int], str]) -> 
     local, offset = bars["local"].to_numpy(), bars["offset"].to_numpy()
     day = local.astype("M8[D]")
     timed = local != day
-    if timed.mean() < 0.01:  # such as one live quote after the daily bars
+    if timed.mean() < 0.1:  # such as one live quote after the daily bars
         return day
     order = np.lexsort((local, owner))
     same_day = (np.diff(owner[order]) == 0) & (np.diff(day[order]).astype(int) == 0)

@@ -2,31 +2,35 @@
 
 import re
 from collections.abc import Iterable
+from contextlib import suppress
+from itertools import chain
 
 import numpy as np
 import pandas as pd
+import pyarrow as pa
+import pyarrow.compute as pc
 
 from trading.market.prices.errors import PriceError, option
-from trading.market.prices.tables import Table, as_text
+from trading.market.prices.tables import Table, as_text, matches
 
 MISSING = ["", "-", "--", "–", "—", ".", "null", "nan", "na", "n/a", "#n/a", "none", "<na>"]
 UNITS = "$€£¥₹%+ \u00a0\u202f"
 GROUPING = " '’\u00a0\u202f"
-POWERS = {"k": "e3", "m": "e6", "b": "e9"}
+SPELLINGS = {"k": "e3", "m": "e6", "b": "e9", "−": "-"}
 OTHER_MARK = {".": ",", ",": "."}
 
 
 def _grammar(mark: str) -> str:
     group = f"[{OTHER_MARK[mark]}{GROUPING}]"
     whole = rf"\d+|[1-9]\d{{0,2}}(?:{group}\d{{2,3}})*{group}\d{{3}}"  # India groups by two
-    return rf"^-?(?:(?:{whole})(?:[{mark}]\d*)?|[{mark}]\d+)(?:e[-+]?\d+|[kmb])?$"
+    return rf"^[-−]?(?:(?:{whole})(?:[{mark}]\d*)?|[{mark}]\d+)(?:e[-+]?\d+|[kmb])?$"
 
 
 NUMBER = {mark: _grammar(mark) for mark in OTHER_MARK}
 
 
-def _bare(column: pd.Series) -> pd.Series:
-    return as_text(column).str.strip(UNITS).str.lower()
+def _bare(column: pd.Series) -> pa.Array:
+    return pc.ascii_lower(pc.utf8_trim(as_text(column), UNITS))
 
 
 def is_number(cell: object) -> bool:
@@ -37,15 +41,16 @@ def decimal_mark(table: Table, columns: Iterable[pd.Series]) -> str:
     """The mark of the first number that reads only one way. All the rest must then agree."""
     written = [column for column in columns if column.dtype.kind not in "iuf"]
     doubtful = None
-    for column in [column.iloc[:50] for column in written] + written:
+    for column in chain((column.iloc[:50] for column in written), written):
         text = _bare(column)
-        point, comma = (text.str.contains(NUMBER[mark]).to_numpy(bool) for mark in ".,")
+        point, comma = matches(text, NUMBER["."]), matches(text, NUMBER[","])
         if (point != comma).any():
             return "." if point[(point != comma).argmax()] else ","
         # Where commas part the cells, 1.234 is a decimal. A quoted "1,234" may be either.
-        marked = text[point & text.str.contains("," if table.separator == "," else "[.,]")]
-        if doubtful is None and len(marked):
-            doubtful = f"{table.at(marked.index[0])}: the mark in {marked.iloc[0]!r}"
+        marked = point & matches(text, "," if table.separator == "," else "[.,]")
+        if doubtful is None and marked.any():
+            row = column.index[marked.argmax()]
+            doubtful = f"{table.at(row)}: the mark in {column[row]!r}"
     if doubtful:
         raise PriceError(
             f"{doubtful} may be a decimal mark or part thousands, and no other number tells. "
@@ -60,19 +65,7 @@ def read_numbers(table: Table, column: pd.Series, mark: str) -> np.ndarray:
         values = column.to_numpy(float, na_value=np.nan)
         wrong = np.isinf(values)
     else:
-        text = _bare(column)
-        valid = text.str.contains(NUMBER[mark]).to_numpy(bool)
-        digits = text if valid.all() else text.where(valid, "nan")
-        plain = {OTHER_MARK[mark]: "", mark: ".", **dict.fromkeys(GROUPING, ""), **POWERS}
-        written = digits.array.__arrow_array__()
-        present = b"".join(bytes(chunk.buffers()[2] or b"") for chunk in written.chunks)
-        for old, new in plain.items():
-            if old != new and old.encode() in present:
-                digits = digits.str.replace(old, new, regex=False)
-        values = digits.astype("float64[pyarrow]").to_numpy(float, na_value=np.nan)
-        wrong = np.isinf(values)
-        if not valid.all():
-            wrong |= ~valid & ~text.isin(MISSING).to_numpy(bool)
+        values, wrong = _from_text(column, mark)
     if wrong.any():
         row = column.index[wrong.argmax()]
         cell, name = str(column[row])[:40], table.names[column.name][:40]
@@ -82,3 +75,24 @@ def read_numbers(table: Table, column: pd.Series, mark: str) -> np.ndarray:
             problem += option("decimal", OTHER_MARK[mark])
         raise PriceError(problem)
     return values
+
+
+def _from_text(column: pd.Series, mark: str) -> tuple[np.ndarray, np.ndarray]:
+    """The values, and which cells are neither a number nor a word for none."""
+    if mark == "." and isinstance(column.dtype, pd.ArrowDtype):
+        with suppress(pa.ArrowException):  # most files have nothing to clean
+            cells = pa.array(column)
+            cells[:50].cast(pa.float64())  # a cast that fails still tries every cell
+            values = np.asarray(cells.cast(pa.float64()))
+            return values, np.isinf(values)
+    text = _bare(column)
+    valid = matches(text, NUMBER[mark])
+    digits = text if valid.all() else pc.if_else(valid, text, "nan")
+    letters = bytes(digits.buffers()[2] or b"")
+    plain = {**dict.fromkeys(GROUPING + OTHER_MARK[mark], ""), mark: ".", **SPELLINGS}
+    for old, new in plain.items():
+        if old != new and old.encode() in letters:
+            digits = pc.replace_substring(digits, old, new)
+    values = np.asarray(digits.cast(pa.float64()))
+    missing = valid if valid.all() else np.asarray(pc.is_in(text, pa.array(MISSING)))
+    return values, np.isinf(values) | ~(valid | missing)

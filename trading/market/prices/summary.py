@@ -5,6 +5,7 @@ import pandas as pd
 
 from trading.market.prices.errors import listed
 
+ODD_ADJUSTMENTS = "odd adjustments"  # in the attrs of the prices
 SHOWN = 5
 JUMP = 1.4  # a split of three for two is 1.5
 JUMP_IN_USUAL_MOVES = 8
@@ -31,7 +32,8 @@ def summarise(prices: pd.DataFrame) -> tuple[pd.DataFrame, list[str]]:
     def when(date: np.datetime64) -> str:
         return f"{pd.Timestamp(date):%Y-%m-%d %H:%M}" if intraday else str(date)[:10]
 
-    rows, gaps, jumps, no_opens, stale_opens, disordered = [], [], [], [], [], []
+    rows, jumps, adjustments, no_opens, stale_opens, disordered = [], [], [], [], [], []
+    gaps: dict[tuple[float, str], list[str]] = {}
     for n, ticker in enumerate(tickers):
         bars, name = np.flatnonzero(has_bar[n]), listed([str(ticker)])
         if not len(bars):
@@ -42,18 +44,25 @@ def summarise(prices: pd.DataFrame) -> tuple[pd.DataFrame, list[str]]:
         skipped = np.diff(np.cumsum(market_open & (weekday | every_day) & ~has_bar[n])[bars]) > 0
         holes = np.flatnonzero(skipped | _holes(stamps, every_day))
         steps = np.diff(stamps)
-        for k in holes[np.argsort(-steps[holes], kind="stable")[:SHOWN]]:
+        for k in holes[np.argsort(-steps[holes], kind="stable")[: SHOWN + 1]]:
             span = f"between {when(stamps[k])} and {when(stamps[k + 1])}"
             if skipped[k] and bars[k + 1] - bars[k] == 2:
-                span = f"on {when(dates[bars[k] + 1])}, though other tickers do"
-            gaps.append((steps[k], f"{name} has no bar {span}."))
+                span = f"on {when(dates[bars[k] + 1])}, though other tickers have one"
+            gaps.setdefault((steps[k] / DAY, span), []).append(name)
         moves = abs(np.diff(np.log(close)))
         usual = np.median(moves) if len(moves) > 10 else 0
         leaps = np.flatnonzero(moves > max(np.log(JUMP), JUMP_IN_USUAL_MOVES * usual))
-        for k in leaps[np.argsort(-moves[leaps], kind="stable")[:SHOWN]]:
-            move = f"{close[k + 1] / close[k] - 1:+.0%} on {when(stamps[k + 1])}"
-            sentence = f"{name} moves {move}, from {close[k]:.6g} to {close[k + 1]:.6g}"
-            jumps.append((moves[k], f"{sentence}: check for a split or a bad price."))
+        marked = [date for t, date in prices.attrs.get(ODD_ADJUSTMENTS, ()) if t == ticker]
+        odd = np.flatnonzero(np.isin(stamps[1:], np.array(marked, stamps.dtype)))
+        for found, these, advice in [
+            (jumps, np.setdiff1d(leaps, odd), "check for a split or a bad price"),
+            (adjustments, odd, "its adjustment changes on that bar, and may be wrong"),
+        ]:
+            for k in these[np.argsort(-moves[these], kind="stable")[: SHOWN + 1]]:
+                move = f"{close[k + 1] / close[k] - 1:+.0%} on {when(stamps[k + 1])}"
+                change = f"from {close[k]:.6g} to {close[k + 1]:.6g}"
+                found.append((moves[k], f"{name} moves {move}, {change}: {advice}."))
+        leaps = np.union1d(leaps, odd)
         if np.isnan(opening).all():
             no_opens.append(name)
         elif len(bars) > 10 and np.isclose(opening[1:], close[:-1], rtol=1e-7, atol=0).mean() > 0.9:
@@ -64,7 +73,11 @@ def summarise(prices: pd.DataFrame) -> tuple[pd.DataFrame, list[str]]:
         rows.append((stamps[0], stamps[-1], len(bars), close[0], close[-1], len(holes), len(leaps)))
 
     table = pd.DataFrame(rows, index=pd.Index(tickers, name="ticker"), columns=COLUMNS)
-    warnings = _largest(gaps, table, "gaps") + _largest(jumps, table, "suspect jumps")
+    lacks = [
+        (size, f"No bar for {listed(who, SHOWN)} {span}.") for (size, span), who in gaps.items()
+    ]
+    warnings = _largest(lacks, "gaps") + _largest(jumps, "jumps")
+    warnings += _largest(adjustments, "doubtful adjustments")
     if no_opens:
         warnings.append(f"No opens for {listed(no_opens)}, so orders fill at the next close.")
     if stale_opens:
@@ -79,11 +92,9 @@ def summarise(prices: pd.DataFrame) -> tuple[pd.DataFrame, list[str]]:
     return table, warnings
 
 
-def _largest(found: list[tuple[float, str]], table: pd.DataFrame, kind: str) -> list[str]:
-    sentences = [sentence for _, sentence in sorted(found, key=lambda one: -one[0])[:SHOWN]]
-    if (total := table[kind].sum()) > SHOWN:
-        sentences.append(f"Those are the largest of {total:,} {kind}.")
-    return sentences
+def _largest(found: list[tuple[float, str]], kind: str) -> list[str]:
+    sentences = [sentence for _, sentence in sorted(found, key=lambda one: -one[0])]
+    return sentences[:SHOWN] + [f"Those are only the largest {kind}."] * (len(found) > SHOWN)
 
 
 def _holes(stamps: np.ndarray, every_day: bool) -> np.ndarray:

@@ -1,26 +1,27 @@
 """A text or Parquet file as cells under a header, with the line that each row came from."""
 
 import csv
-import io
 import re
 from dataclasses import dataclass
 from pathlib import Path
+from statistics import mode
 
+import numpy as np
 import pandas as pd
 import pyarrow as pa
+import pyarrow.compute as pc
+import pyarrow.csv
 from charset_normalizer import from_bytes
 
 from trading.market.prices.errors import PriceError, option
 from trading.market.prices.names import ROLE, plain
 
-TEXT = pd.ArrowDtype(pa.string())  # its string methods run in C++
 PARQUET = (".parquet", ".pq")
 ENCODINGS = ["utf_8", "utf_16", "cp1252"]
 MAX_BYTES = 2**30
 MAX_COLUMNS = 20_000
 HEADER_LINES = 100
-SPARE_COLUMNS = 3  # for separators that trail a row, and commas in a footer
-LIKE_A_BAR = r"(?:\d[-/.]\w+[-/.]\d|\d{8}).*[,;\t|]\W*\d"
+LIKE_A_BAR = r"(?:\d[-/.]\w+[-/.]\d|\d{8}).*[,;\t|]\W*\d"  # a date, and then a number
 
 _CORNERS = ("", "price", "attributes")  # what pandas writes above its index of dates
 
@@ -45,22 +46,18 @@ def read_table(path: Path, encoding: str | None, close: str | None) -> Table:
     text = _text(path, encoding)
     lines = text.split("\n", HEADER_LINES)[:HEADER_LINES]
     top, separator = _find_header(path, lines, close)
-    names = _split(lines[top], separator)
-    if len(names) > MAX_COLUMNS:
+    rows = {n: cells for n, line in enumerate(lines) if any(cells := _split(line, separator))}
+    names, tickers, first = rows[top], None, top + 1
+    while not names[-1]:
+        names.pop()
+    for n in [n for n in rows if n > top][:1] + [n for n in rows if n < top][-1:]:
+        if _names_tickers(rows[n][: len(names)], names):
+            tickers, first = ["", *rows[n][1 : len(names)]], max(first, n + 1)
+    width = max(len(names), mode([len(rows[n]) for n in rows if n >= first] or [0]))
+    if width > MAX_COLUMNS:
         raise PriceError(f"{path} is over the limit of {MAX_COLUMNS:,} columns")
-    tickers, first = None, top + 1
-    if plain(names[0]) in _CORNERS:
-        rows = [(n, _split(line, separator)) for n, line in enumerate(lines)]
-        rows = [(n, cells) for n, cells in rows if any(cells)]
-        beside = [r for r in rows if r[0] > top][:1] + [r for r in rows if r[0] < top][-1:]
-        for n, cells in beside:
-            if len(cells) == len(names) and _names_tickers(cells, names):
-                names[0], tickers, first = "date", cells, max(first, n + 1)
-                break
-    # Blanked rather than skipped, so that pandas counts lines as an editor does.
-    body = "\n" * first + text[sum(len(line) + 1 for line in lines[:first]) :]
-    cells = _cells(path, body, separator, len(names) + SPARE_COLUMNS).iloc[first:]
-    return Table(path, cells, names, tickers, separator)
+    body = text[sum(len(line) + 1 for line in lines[:first]) :]
+    return Table(path, _cells(path, body, first, separator, width), names, tickers, separator)
 
 
 def _text(path: Path, encoding: str | None) -> str:
@@ -96,52 +93,69 @@ def _find_header(path: Path, lines: list[str], close: str | None) -> tuple[int, 
                 dated = names[0] in _CORNERS or "date" in roles or "time" in roles
                 if roles and (dated, len(roles)) > best:
                     best, top, separator = (dated, len(roles)), n, mark
-        if best > (True, 1) and re.search(LIKE_A_BAR, line[:200]):
-            break
     if not separator:
         raise PriceError(
             f"{path} has no header in its first {HEADER_LINES} lines. It needs a line of column "
             "names, such as Date,Open,High,Low,Close,Volume, with , ; | or tabs between them"
         )
     for n, line in enumerate(lines[:top]):
-        if all(re.search(r"\d", cell) for cell in _split(line, separator)[-2:]) and re.search(
-            LIKE_A_BAR, line[:200]
-        ):
+        cells = _split(line, separator)
+        if cells[1:] and _has_number(cells[1:]) and re.search(LIKE_A_BAR, line[:200]):
             raise PriceError(f"{path}, line {n + 1} looks like a bar, but is above the header")
     return top, separator
 
 
+def _has_number(cells: list[str]) -> bool:
+    return any(re.fullmatch(r"\W{0,3}\d[\d.,]*\W{0,3}", cell) for cell in cells)
+
+
 def _names_tickers(cells: list[str], names: list[str]) -> bool:
-    repeats = len(set(names)) < len(names)
-    return ROLE.get(plain(cells[0])) == "ticker" or (not cells[0] and all(cells[1:]) and repeats)
+    """Whether this row is the other half of a header that pandas wrote in two."""
+    if len(cells) < len(names) or plain(cells[0]) not in ("", "ticker", "symbol", "symbols"):
+        return False
+    pairs = [(t, n) for t, n in zip(cells, names, strict=True) if ROLE.get(plain(n)) != "date"]
+    named = all(re.search("[A-Z]", ticker) or ticker.isalpha() for ticker, _ in pairs if ticker)
+    repeats = len(names) == 2 or len(set(cells)) < len(cells) or len(set(names)) < len(names)
+    return named and repeats and all(ticker for ticker, name in pairs if plain(name))
 
 
-def _cells(path: Path, body: str, separator: str, width: int) -> pd.DataFrame:
-    try:
-        cells = pd.read_csv(
-            io.BytesIO(body.encode()),
-            sep=separator,
-            names=range(width),
-            dtype=str,
-            na_filter=False,
-            skip_blank_lines=False,
-            skipinitialspace=True,
-            low_memory=False,
-        )
-    except pd.errors.ParserError as error:
-        if line := re.search(r"in line (\d+), saw", str(error)):
-            raise PriceError(f"{path}, line {line[1]} has more cells than the header") from None
-        line = re.search(r"string starting at row (\d+)", str(error))
-        problem = f"a quote on line {int(line[1]) + 1} is never closed" if line else error
-        raise PriceError(f"{path}: {problem}") from None
-    cells.index += 1
-    if '"' in body and len(cells) < body.count("\n") + (not body.endswith("\n")):
-        breaks = sum(cells[column].str.count("\n") for column in cells)  # inside quoted cells
-        cells.index += breaks.cumsum().to_numpy() - breaks.to_numpy()
-        for column in cells:
-            if (hidden := cells[column].str.contains(r"\n.*" + LIKE_A_BAR)).any():
-                raise PriceError(f"{path}: a quote on line {hidden.idxmax()} encloses other bars")
-    return cells
+def _cells(path: Path, body: str, above: int, separator: str, width: int) -> pd.DataFrame:
+    """Every cell as text. pandas' own parsers would settle 1.234 unasked, or take thrice as long."""
+    ragged: dict[int, list[str]] = {}
+
+    def set_aside(row: pa.csv.InvalidRow) -> str:
+        ragged[row.number] = [row.text] if "\n" in row.text else _split(row.text, separator)
+        return "skip"
+
+    raw, places = (body.rstrip("\n") + "\n").encode(), list(map(str, range(width)))
+    cells = pa.csv.read_csv(
+        pa.BufferReader(raw),
+        pa.csv.ReadOptions(column_names=places, use_threads=False, block_size=len(raw)),
+        pa.csv.ParseOptions(
+            delimiter=separator,
+            newlines_in_values=True,
+            ignore_empty_lines=False,
+            invalid_row_handler=set_aside,
+        ),
+        pa.csv.ConvertOptions(column_types=dict.fromkeys(places, pa.string())),
+    )
+    cells = cells.to_pandas(types_mapper=pd.ArrowDtype).set_axis(range(width), axis=1)
+    cells.index = pd.RangeIndex(1, len(cells) + len(ragged) + 1).difference(list(ragged))
+    if ragged:
+        padded = [(row + [""] * width)[:width] for row in ragged.values()]
+        cells = pd.concat([cells, pd.DataFrame(padded, list(ragged), dtype=cells[0].dtype)])
+        cells = cells.sort_index()
+    lines = cells.index + above
+    if '"' in body and len(cells) < raw.count(b"\n"):  # a quoted cell has line ends
+        breaks = sum(cells[place].str.count("\n").to_numpy(int) for place in cells)
+        lines += breaks.cumsum() - breaks
+        for place in cells:
+            if (hidden := matches(as_text(cells[place]), r"\n.*" + LIKE_A_BAR)).any():
+                raise PriceError(f"{path}: a quote on line {lines[hidden.argmax()]} is not closed")
+    for n, row in ragged.items():
+        if (len(row) < width or any(row[width:])) and (_has_number(row[1:]) or not row):
+            raise PriceError(f"{path}, line {lines[n - 1]} has {len(row)} cells, not {width}")
+    return cells.set_axis(lines)
 
 
 def _read_parquet(path: Path) -> Table:
@@ -157,10 +171,17 @@ def _read_parquet(path: Path) -> Table:
     dates = levels[0][:1]
     levels.sort(key=lambda level: -sum(plain(name) in ROLE for name in level[1:]))
     cells = frame.set_axis(range(frame.shape[1]), axis=1).set_axis(range(1, len(frame) + 1))
-    return Table(path, cells, dates + levels[0][1:], levels[1] if levels[1:] else None)
+    return Table(path, cells, dates + levels[0][1:], ["", *levels[1][1:]] if levels[1:] else None)
 
 
-def as_text(column: pd.Series) -> pd.Series:
-    if column.dtype != TEXT and not isinstance(column.dtype, pd.StringDtype):
-        column = column.astype("string")
-    return column.astype(TEXT).fillna("").str.strip()
+def as_text(column: pd.Series) -> pa.Array:
+    """For Arrow's string functions, which cost a tenth of pandas' on a short file."""
+    if column.dtype != pd.ArrowDtype(pa.string()):
+        column = column.astype("string").fillna("")
+    text = pa.array(column)
+    text = text.combine_chunks() if isinstance(text, pa.ChunkedArray) else text
+    return pc.utf8_trim_whitespace(text.cast(pa.string()).fill_null(""))
+
+
+def matches(text: pa.Array, pattern: str) -> np.ndarray:
+    return np.asarray(pc.match_substring_regex(text, pattern))
