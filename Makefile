@@ -26,12 +26,13 @@ bench: $(READY)
 	$(PY) -m pip install -q -c constraints.txt transformers setuptools wheel
 	PATH=/usr/bin:/bin $$($(PY) -c 'import sys; print(sys.executable)') -m pip install -q \
 		--no-build-isolation pytorch-fast-transformers==0.4.0
-	$(PY) -m pip install -q --no-deps dnc==1.1.0
+	$(PY) -m pip install -q --no-deps dnc==1.1.0 gym-anytrading==2.0.0
 	$(PY) -m benchmarks.attention
 	$(PY) -m benchmarks.language_model
 	$(PY) -m benchmarks.stpn
 	$(PY) -m benchmarks.dnc
 	$(PY) -m benchmarks.dqn
+	$(PY) -m benchmarks.market
 
 gpu-check: $(READY)
 	$(PY) -m benchmarks.gpu_check

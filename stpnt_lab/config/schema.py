@@ -131,7 +131,11 @@ class Config(Section):
         kind = kind_of(given.get("task")) if isinstance(given, dict) else None
         if kind == "trading":
             given = with_trading_defaults(given)
-        return with_agent_defaults(given) if kind and _acts(given.get("task")) else given
+        if kind and _acts(given.get("task")):
+            return with_agent_defaults(given)
+        if kind and given.get("agent") is not None:
+            raise ValueError("agent is for task.kind=gym, or trading with task.strategy=agent")
+        return given
 
     @property
     def length(self) -> int:
@@ -146,8 +150,6 @@ class Config(Section):
             check_trading(self)
         if _acts(self.task):
             check_agent(self)
-        elif self.agent:
-            raise ValueError("agent is for task.kind=gym, or trading with task.strategy=agent")
         elif not self.model.layers and getattr(self.task, "strategy", None) != "forest":
             raise ValueError("model.layers needs at least one layer")
         if not isinstance(self.task, TextConfig):

@@ -35,8 +35,8 @@ COLUMNS = {
     "max_drawdown": ("drawdown", "{:.1%}"),
     "turnover": ("turnover", "{:,.1f}"),
     "costs": ("costs", "{:,.0f}"),
-    "return_after_fees": ("return after fees", "{:.1%}"),
-    "cagr_after_fees": ("CAGR after fees", "{:.1%}"),
+    "return_after_fees": ("net return", "{:.1%}"),
+    "cagr_after_fees": ("net CAGR", "{:.1%}"),
 }
 
 
@@ -118,7 +118,8 @@ def _summary(sessions: Mapping[str, Session], main: str, random: Backtest) -> Ta
         ]
     caption = (
         "Each period begins with the starting cash. Sharpe and turnover are by the year; turnover "
-        "is the value traded over the mean equity. Fees are 2% a year and 20% of new gains."
+        "is the value traded over the mean equity. Net is after a manager's 2% a year and 20% of "
+        "new gains."
     )
     return _table("summary", "Summary", caption, rows)
 

@@ -13,7 +13,7 @@ from stpnt_lab.markets.calibration import Calibration
 from stpnt_lab.markets.data import spell
 from stpnt_lab.markets.desk import Desk, Trader
 from stpnt_lab.markets.folds import NAMES, folds_of, gap_of
-from stpnt_lab.markets.models import spaces_of, window_of
+from stpnt_lab.markets.models import spaces_of, trading_task, window_of
 from stpnt_lab.messages import UserError
 from stpnt_lab.run_folder import Run
 from trading.evaluation.metrics import bars_a_year
@@ -24,10 +24,13 @@ from trading.strategies.forecasting import NO_LABEL, ForecastTask
 
 
 class Study:
-    """All that is fitted, and all that training reads, is cut to the training bars here."""
+    """All that is fitted, and all that training reads, is cut to the training bars here.
+
+    The folds of a run share one `desk`, so the number of the fold comes from `config`.
+    """
 
     def __init__(self, config: Config, desk: Desk) -> None:
-        self.config, self.desk, task = config, desk, desk.task
+        self.config, self.desk, task = config, desk, trading_task(config)
         self.folds = folds_of(task, desk.dates, desk.warm)
         self.fold = fold = self.folds[(task.fold or 1) - 1]
         self.training = slice(fold.train.start, fold.train.stop)

@@ -26,7 +26,7 @@ HOLDING = "buy-and-hold"
 FIGURES = {
     "total_return": ("return (%)", 100),
     "cagr": ("CAGR (%)", 100),
-    "cagr_after_fees": ("after fees (%)", 100),
+    "cagr_after_fees": ("after 2 and 20 (%)", 100),
     "max_drawdown": ("drawdown (%)", 100),
     "turnover": ("turnover", 1),
     "accuracy": ("accuracy (%)", 100),

@@ -3,8 +3,6 @@
 from collections.abc import Callable
 from typing import Any
 
-import numpy as np
-
 from stpnt_lab.config import Config
 from stpnt_lab.markets.calibration import Calibration
 from stpnt_lab.markets.desk import Desk, Session, Trader
@@ -29,23 +27,12 @@ def traders_of(run: Run, config: Config) -> list[Trader]:
 
 
 def evaluate_folds(desk: Desk, traders: list[Trader]) -> tuple[dict[str, Any], Session]:
-    """The test periods are traded as one, and the validation scores are the folds' mean."""
+    """The test periods are traded as one, and only the first validation comes before them all."""
     folds = folds_of(desk.task, desk.dates, desk.warm)
     folds = [folds[desk.task.fold - 1]] if desk.task.fold else folds
-    valid = [desk.session([t], f.valid).scores() for t, f in zip(traders, folds, strict=True)]
+    valid = desk.session(traders[:1], folds[0].valid).scores()
     test = desk.session(traders, range(folds[0].test.start, folds[-1].test.stop))
-    return {"valid": _pooled(valid), "test": test.scores()}, test
-
-
-def _pooled(parts: list[dict[str, Any]]) -> dict[str, Any]:
-    def pool(key: str, values: list[Any]) -> Any:
-        if isinstance(values[0], dict):
-            return _pooled(values)
-        if key in ("first", "last"):
-            return values[0 if key == "first" else -1]
-        return sum(values) if isinstance(values[0], int) else float(np.mean(values))
-
-    return {key: pool(key, [part[key] for part in parts]) for key in parts[0]}
+    return {"valid": valid, "test": test.scores()}, test
 
 
 def walk_forward(
@@ -64,12 +51,10 @@ def walk_forward(
 
     scores, test = evaluate_folds(desk, traders_of(run, config))
     results = [fold.results for fold in folds]
-    facts = results[-1]["train"]
+    facts = results[0]["train"]
     facts |= {key: sum(x["train"][key] for x in results) for key in SUMMED if key in facts}
     facts["tokens_per_second"] = facts["tokens"] / facts["seconds"]
-    if (key := "average_valid_return") in facts:
-        facts[key] = np.mean([x["train"][key] for x in results])
     run.write_equity(test.returns())
     run.write_curves({"train": [], "valid": []})
     by_fold = [{split: x[split] for split in scores} for x in results]
-    run.write_results(results[-1] | scores | {"train": facts, "folds": by_fold})
+    run.write_results(results[0] | scores | {"train": facts, "folds": by_fold})

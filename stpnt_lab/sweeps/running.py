@@ -11,6 +11,7 @@ import pandas as pd
 
 from stpnt_lab import provenance
 from stpnt_lab.config import Config, ConfigSource, read_config
+from stpnt_lab.config.markets import TradingConfig
 from stpnt_lab.config.reading import key_of, name_of
 from stpnt_lab.config.tasks import TextConfig
 from stpnt_lab.data.corpus import load_corpus
@@ -78,10 +79,13 @@ class _Plan:
             read_config(config.model_dump(), overrides)
         return found
 
-    def _job(self, cell: Cell, seed: int, lr: float | None, evaluations: list[list[str]]) -> Job:
+    def _job(self, cell: Cell, seed: int, lr: float | None, is_trial: bool = False) -> Job:
         """Its folder is named after its whole config, so an edited sweep reuses no stale run."""
         config = self.configs[describe(cell)].model_copy(deep=True)
         config.seed, config.train.lr = seed, lr or config.train.lr
+        if is_trial and isinstance(config.task, TradingConfig) and config.task.walks_forward:
+            config.task.fold = 1  # a later fold validates on an earlier one's test period
+        evaluations = [] if is_trial else self.evaluations[describe(cell)]
         name = re.sub(r"[^\w.-]+", "_", "_".join(cell.values()), flags=re.ASCII).strip("._")[:80]
         folder = self.root / "runs" / f"{name}-seed{seed}-{config.identity()}"
         return Job(str(folder), config.model_dump(mode="json"), evaluations)
@@ -93,7 +97,7 @@ class _Plan:
     def tuning(self, cell: Cell) -> list[Job]:
         tune = self.spec.tune
         return (
-            [self._job(self._tuned_in(cell), tune.seed, lr, []) for lr in tune.lr] if tune else []
+            [self._job(self._tuned_in(cell), tune.seed, lr, True) for lr in tune.lr] if tune else []
         )
 
     def final(self, cell: Cell) -> list[Job]:
@@ -108,7 +112,7 @@ class _Plan:
             return loss, job.config["train"]["lr"]
 
         lr = min(map(rank, trials))[1] if trials else None
-        return [self._job(cell, s, lr, self.evaluations[describe(cell)]) for s in self.spec.seeds]
+        return [self._job(cell, s, lr) for s in self.spec.seeds]
 
     def manifest(self, name: str) -> dict[str, Any]:
         def entry(cell: Cell, stage: str, seed: int, job: Job | None) -> dict[str, Any]:

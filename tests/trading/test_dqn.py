@@ -230,3 +230,21 @@ def test_three_planned_updates_follow_each_real_one():
     learner = agent(planning=3, trees=2, update_every=5, updates=2)
     feed(learner, history("....t" * 2))
     assert learner.adam[-1] == 2 * 2 * (1 + 3)
+
+
+@pytest.mark.parametrize("encoder", [False, True])
+def test_a_head_for_each_choice_learns_their_sum(encoder):
+    """Three choices pay 0, 1 or 2 apiece, weighted by what is seen. One state leads to itself."""
+    settings = DQNSettings(
+        discount=0.5, hidden=[32], worlds=16, warm_up=64, updates=4, target_every=64, double=True,
+        burn_in=0, sequence=1,
+    )  # fmt: skip
+    stack = Stack([layers.LSTM(8)], 8) if encoder else None
+    agent = DQNAgent(QNetwork(Spaces((0,), 3, 3), settings, stack, 8), settings, Optimising(), 0)
+    seen, no = np.ones((16, 1), np.float32), np.zeros(16, bool)
+    for _ in range(150):
+        actions = agent.act(seen, ~no, 0.5)
+        agent.learn(Transition(seen, actions, actions @ [1.0, -1.0, 0.5], seen, no, ~no), 0.01)
+    assert agent.act(seen, ~no, 0).tolist() == [[2, 0, 2]] * 16
+    best = agent.model(torch.ones(1, 1, 1))[0].view(3, 3).amax(1).sum()
+    assert best.item() == pytest.approx(3 / (1 - 0.5), rel=0.15)

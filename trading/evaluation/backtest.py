@@ -8,7 +8,7 @@ import pandas as pd
 
 from trading.agents.protocols import Array
 from trading.evaluation import metrics
-from trading.market.accounting import HOLDING, STAY
+from trading.market.accounting import BAD_ACTION, HOLDING, REFUSED, STAY
 from trading.market.accounts import Accounts, Market
 from trading.strategies.rules import RandomTrades, Strategy
 
@@ -89,10 +89,9 @@ def backtest(
         orders[:] = strategy.act(bars.start + step, book.observations, begins == step)
         if step < latest:
             orders[delays > step] = STAY
-        book.step()
+        if book.step() == REFUSED:
+            raise ValueError(BAD_ACTION)
         worth[step + 1], actions[step], holdings[step] = values, orders[0], held
-    if actions.min() < 0 or actions.max() > 2:
-        raise ValueError("a strategy's action is 0, 1 or 2 for each ticker")
 
     equity, traded, paid = (
         x.reshape(*x.shape[:-1], copies, each).sum(-1)

@@ -11,6 +11,8 @@ import numpy as np
 
 DOWN, STAY, UP = range(3)
 """Short, flat and long for one asset; sell, hold and buy in a portfolio."""
+REFUSED = -1
+BAD_ACTION = "an action is 0, 1 or 2 for each stock, or those as the digits of one number"
 
 
 def _record(floats: str, integers: str = "") -> np.dtype[Any]:
@@ -30,6 +32,18 @@ RULES = _record(
 )
 
 inlined = numba.njit(inline="always")
+# Nothing here allocates, and counting references to each row would take longer than the trade.
+kernel = numba.njit(cache=True, error_model="numpy", _nrt=False)
+
+
+@kernel
+def split_digits(joint: Any, actions: Any) -> None:
+    """[rows] numbers below 3^stocks → [rows, stocks]. The first stock is the highest digit."""
+    for row in range(len(joint)):
+        rest = joint[row]
+        for n in range(actions.shape[1] - 1, 0, -1):
+            rest, actions[row, n] = rest // 3, rest % 3
+        actions[row, 0] = rest
 
 
 @inlined
@@ -139,18 +153,24 @@ def _show(rules: Any, account: Any, holdings: Any, quotes: Any, features: Any, s
             place += 1
 
 
-@numba.njit(cache=True)
+@kernel
 def observe(terms: Any, quotes: Any, features: Any, accounts: Any, held: Any, seen: Any) -> None:
     for row in range(len(accounts)):
         _show(terms[0], accounts[row], held[row], quotes, features, seen[row])
 
 
-@numba.njit(cache=True, error_model="numpy")
+@kernel
 def step(
     terms: Any, quotes: Any, features: Any, accounts: Any, held: Any, seen: Any,
     actions: Any, rewards: Any,
 ) -> int:  # fmt: skip
-    """Move on by one bar, and count the accounts that have ended. Those stand still."""
+    """Move on by one bar, and count the accounts that have ended. Those stand still.
+
+    With an action that is not 0, 1 or 2 it changes nothing, and gives REFUSED.
+    """
+    for action in actions.flat:
+        if not DOWN <= action <= UP:
+            return REFUSED
     rules, stocks, ended = terms[0], held.shape[1], 0
     for row in range(len(accounts)):
         account, holdings, rewards[row] = accounts[row], held[row], 0.0

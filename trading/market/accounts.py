@@ -77,6 +77,8 @@ class Accounts:
         arrays = rules, market.quotes, features, self.accounts, self.holdings, self.observations
         self.observe = _bound(accounting.observe, *arrays)
         self.step = _bound(accounting.step, *arrays, self.actions, self.rewards)
+        self.joint = np.zeros(count, np.int64)
+        self.split_joint = _bound(accounting.split_digits, self.joint, self.actions)
 
     def open(self, rows: Any, bar: Any, stop: Any, ticker: Any = 0, cash: Any = None) -> None:
         """Start those accounts afresh at `bar`. They end at `stop`."""

@@ -11,19 +11,13 @@ from gymnasium.vector import AutoresetMode, VectorEnv
 from gymnasium.vector.utils import batch_space
 
 from trading.agents.protocols import Array
+from trading.market.accounting import BAD_ACTION, REFUSED
 from trading.market.accounts import Accounts, Market
 from trading.market.prices import load_prices
 from trading.market.series import nasdaq
 from trading.market.settings import Terms
 
 MOST_JOINT_STOCKS = 39  # 3^40 is over the largest integer
-BAD_ACTION = "an action is 0, 1 or 2 for each stock"
-
-
-def digits(joint: Array, stocks: int) -> Array:
-    """[...] numbers below 3^stocks → [..., stocks]. The first stock is the highest digit."""
-    each: Array = joint[..., None] // 3 ** np.arange(stocks)[::-1] % 3
-    return each
 
 
 class Episodes:
@@ -63,7 +57,8 @@ class Episodes:
         self.starts, self.tickers = np.flatnonzero(allowed), allowed.shape[1]
 
         seen = self.book.observations
-        largest = np.finfo(np.float32).max
+        self.given = self.book.actions.ravel() if heads else self.book.joint
+        largest = float(np.finfo(np.float32).max)
         self.observation_space = spaces.Box(-largest, largest, seen.shape[1:], seen.dtype.type)
         self.action_space: spaces.Space[Any] = (
             spaces.MultiDiscrete([3] * self.stocks) if heads else spaces.Discrete(3**self.stocks)
@@ -78,13 +73,18 @@ class Episodes:
             shares = np.array(options.get("shares", [0] * self.stocks), float).reshape(self.stocks)
             self.book.endow(shares, options.get("cash", self.book.market.terms.cash))
 
-    def order(self, actions: Any) -> None:
-        given = np.asarray(actions)
-        end = 3 if self.heads else 3**self.stocks
-        if given.dtype.kind not in "iu" or given.min() < 0 or given.max() >= end:
-            raise ValueError(BAD_ACTION if self.heads else f"an action is 0 to {end - 1:,}")
-        each = given if self.heads or self.stocks == 1 else digits(given.astype(int), self.stocks)
-        self.book.actions[:] = each.reshape(self.book.actions.shape)
+    def step(self, actions: Any) -> int:
+        """The number of accounts that have ended."""
+        given, book = np.asarray(actions), self.book
+        if given.dtype.kind not in "iu" or given.size != self.given.size:
+            raise ValueError(BAD_ACTION)
+        self.given[:] = given.ravel()
+        if not self.heads:
+            book.split_joint()
+        ended: int = book.step()
+        if ended == REFUSED:
+            raise ValueError(BAD_ACTION)
+        return ended
 
 
 class TradingEnv(gymnasium.Env[Array, Any]):
@@ -96,8 +96,10 @@ class TradingEnv(gymnasium.Env[Array, Any]):
             episodes.observation_space,
             episodes.action_space,
         )
-        self.book, self.is_plain = episodes.book, episodes.stocks == 1 and not episodes.heads
-        self.seen, self.action = self.book.observations[0], self.book.actions[0].data
+        self.book, self.seen = episodes.book, episodes.book.observations[0]
+
+    def __getstate__(self) -> None:
+        raise TypeError("a copy would not share its arrays with its kernels: make a new one")
 
     @property
     def value(self) -> float:
@@ -112,11 +114,7 @@ class TradingEnv(gymnasium.Env[Array, Any]):
 
     def step(self, action: Any) -> tuple[Array, float, bool, bool, dict[str, Any]]:
         book = self.book
-        if self.is_plain and isinstance(action, int | np.integer) and 0 <= action <= 2:
-            self.action[0] = action
-        else:
-            self.episodes.order(action)
-        if not book.step():
+        if not self.episodes.step(action):
             return self.seen.copy(), book.rewards.item(), False, False, {}
         ruined = bool(book.ruined[0])
         return self.seen.copy(), book.rewards.item(), ruined, not ruined, {}
@@ -147,9 +145,8 @@ class TradingVectorEnv(VectorEnv[Array, Any, Any]):
 
     def step(self, actions: Any) -> tuple[Array, Array, Array, Array, dict[str, Any]]:
         book = self.book
-        self.episodes.order(actions)
         ruined, out_of_bars = np.zeros((2, self.num_envs), bool)
-        if book.step():
+        if self.episodes.step(actions):
             if len(self.ended):
                 self.episodes.begin(self.np_random, self.ended)
             ruined, out_of_bars = book.ruined, book.out_of_bars

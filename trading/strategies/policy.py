@@ -1,9 +1,10 @@
 """An agent as a strategy."""
 
+import numpy as np
 from torch import nn
 
 from trading.agents.protocols import Actor, Array, Spaces
-from trading.market.envs import digits
+from trading.market.accounting import split_digits
 
 
 class Policy:
@@ -14,6 +15,7 @@ class Policy:
 
     def act(self, bar: int, observations: Array, first: Array) -> Array:
         best = self.spaces.best(self.actor.values(observations, first))
-        return (best if self.spaces.actions == 3 else digits(best, self.tickers)).reshape(
-            -1, self.tickers
-        )
+        if self.spaces.actions == 3:
+            return best.reshape(-1, self.tickers)
+        split_digits(best, actions := np.empty((len(best), self.tickers), np.int64))
+        return actions

@@ -1,0 +1,14 @@
+# A control: the next return follows the fifth last, and the features reach the third last.
+base: trading
+set:
+  task.synthetic: {bars: 10000, lag: 5, strength: 0.3, seed: 1}
+  task.features: [return, sma-3, momentum-3]
+  agent.burn_in: 8
+  agent.discount: 0.5
+grid:
+  encoder:
+    MLP: {model.layers: [], agent.hidden: [32, 32], train.batch_size: 512}
+    lstm: {model.layers: [lstm]}
+    stpnt-lstm: {model.layers: [stpnt-lstm]}
+tune: {lr: [0.001, 0.003, 0.01]}
+seeds: [1, 2, 3, 4, 5]

@@ -1,0 +1,9 @@
+# Does an encoder make the agent trade better? For your own prices, add task.path=FILE.
+base: trading
+grid:
+  encoder:
+    MLP: {model.layers: [], agent.hidden: [32, 32], train.batch_size: 512}  # as many bars a batch
+    lstm: {model.layers: [lstm]}
+    stpnt-lstm: {model.layers: [stpnt-lstm]}
+tune: {lr: [0.001, 0.003, 0.01]}
+seeds: [1, 2, 3, 4, 5]
