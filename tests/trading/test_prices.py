@@ -51,6 +51,7 @@ SAME_BARS = {
     "trailing separators": HEADER + FIRST.replace("\n", ",\n") + SECOND.replace("\n", ",,\n"),
     "joined files": HEADER + FIRST + HEADER + FIRST + SECOND,
     "null row": HEADER + FIRST + "2024-01-15,null,null,null,null,null\n" + SECOND,
+    "quantmod": ",X.Open,X.High,X.Low,X.Close,X.Volume\n" + FIRST + SECOND,
     "unnamed index": CLEAN.removeprefix("Date"),
     "dollars": 'Date,Close/Last,Vol.,Open,High,Low\n01/16/2024,"$1,025",350K,$1011,$1030.75,$1001\n'
     '01/12/2024,"$1,010.25",1.2M,$1000.50,$1020,$990',
@@ -238,8 +239,9 @@ def test_refusals_name_the_line(save, content, message):
 
 
 def test_daily_and_intraday_bars_do_not_mix(save):
+    daily = save(closes(*pd.bdate_range("2024-01-01", periods=50)))
     with pytest.raises(PriceError, match="daily bar"):
-        load_prices([save(CLEAN), save(closes("2024-01-12 09:30", "2024-01-12 09:31"), "Y.csv")])
+        load_prices([daily, save(closes("2024-01-12 09:30", "2024-01-12 09:31"), "Y.csv")])
 
 
 def test_missing_damaged_and_oversized_files(save, tmp_path, monkeypatch):
@@ -296,6 +298,14 @@ def test_summary_warns_of_stale_opens_and_disordered_bars(save):
     _, warnings = summarise(load_prices(save(walk(days, Open=[101, 100] * 10, High=100))))
     assert "already seen" in warnings[0]
     assert "outside their low and high: X (20, first 2024-03-01)" in warnings[1]
+
+
+def test_summary_points_out_tickers_spelled_alike_and_missing_opens(save):
+    text = "Ticker,Date,Open,Close\nKO,2024-01-11,5,5\nKO,2024-01-12,,5\nko,2024-01-16,5,5\n"
+    assert summarise(load_prices(save(text)))[1] == [
+        "Some bars have no open: KO (1, first 2024-01-12).",
+        "These are spelled alike, but read as separate tickers: KO, ko.",
+    ]
 
 
 def test_listing_keeps_control_characters_from_the_terminal(save, capsys):

@@ -30,6 +30,8 @@ class Options:
 
 def read_bars(table: Table, options: Options) -> tuple[list[pd.DataFrame], set[str]]:
     """The wanted tickers' bars, indexed by line, and all the tickers that the file has."""
+    if table.cells.empty:
+        raise PriceError(f"{table.path} has no bars under its header")
     groups = _groups(table, options)
     unowned = [p for p in range(len(table.names)) if not (table.tickers and table.tickers[p])]
     shared = _roles(table, unowned)
@@ -45,8 +47,6 @@ def read_bars(table: Table, options: Options) -> tuple[list[pd.DataFrame], set[s
         if not groups:
             return [], found
 
-    if table.cells.empty:
-        raise PriceError(f"{table.path} has no bars under its header")
     date, time = shared.get("date", 0), shared.get("time")
     cells = table.cells
     stamps = read_dates(table, cells[date], None if time is None else cells[time], options.dayfirst)
@@ -186,7 +186,7 @@ def _adjusted(
         refuse(numbers["volume"] < 0, "volume", "is negative")
     unadjusted = numbers.pop("unadjusted", numbers["close"])
     if (adjusted := numbers.pop("adjusted", None)) is not None:
-        for role in numbers.keys() & PRICES:
+        for role in set(prices) & set(PRICES):
             numbers[role] = numbers[role] / unadjusted * adjusted
         numbers["factor"] = adjusted / unadjusted
     return numbers

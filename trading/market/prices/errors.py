@@ -13,7 +13,7 @@ def option(name: str, value: str) -> str:
 
 
 def listed(names: Iterable[str], most: int = 30) -> str:
-    shown = [printable(name[:40]) for name in names if name]
+    shown = [printable(name[:60]) for name in names if name]
     return ", ".join(shown[:most]) + (f" and {len(shown) - most} more" if shown[most:] else "")
 
 

@@ -11,11 +11,10 @@ import pandas as pd
 from trading.market.prices.bars import PRICES, Options, read_bars
 from trading.market.prices.errors import PriceError, listed
 from trading.market.prices.summary import ODD_ADJUSTMENTS
-from trading.market.prices.tables import PARQUET, read_table
+from trading.market.prices.tables import MAX_CELLS, PARQUET, read_table
 
 FIELDS = (*PRICES, "volume")
 SUFFIXES = (".csv", ".tsv", ".txt", *PARQUET)
-MAX_CELLS = 500_000_000
 MAX_ODD_ADJUSTMENTS = 100  # pandas copies attrs at every step
 
 File = str | PathLike[str]
@@ -42,7 +41,7 @@ def load_prices(
     if taken := [name for name in columns if name in FIELDS]:
         raise PriceError(f"{taken[0]} is always read, so leave it out of columns")
     options = Options(tickers, columns, close, dayfirst, decimal)
-    parts, places, found, names = [], [], set(), {}
+    parts, places, found, names = [], [], set(), set()
     try:
         for file in _files(path):
             table = read_table(file, encoding, close)
@@ -53,7 +52,9 @@ def load_prices(
             places += [table.at] * len(bars)
             table.cells = None  # only its name is needed from here on
             found |= has
-            names |= dict.fromkeys(table.names)
+            names |= set(table.names)
+    except UnicodeError as error:  # bytes where Parquet should have text
+        raise PriceError(f"{file}: {error}") from None
     except OSError as error:
         raise PriceError(
             f"cannot read {error.filename or path}: {error.strerror or error}"
@@ -65,7 +66,7 @@ def load_prices(
     bars = pd.concat(parts, keys=range(len(parts)))
     for n, name in enumerate(columns):
         if n not in bars:
-            raise PriceError(f"no column {name!r}; the files have {listed(names)}")
+            raise PriceError(f"no column {name!r}; the files have {listed(sorted(names))}")
 
     def at(bar: int) -> str:
         part, row = bars.index[bar]
@@ -110,7 +111,7 @@ def load_prices(
 
 
 def _odd_adjustments(bars: pd.DataFrame, owner: np.ndarray, stamps: np.ndarray) -> list[list[str]]:
-    """Ticker and date where adjusting leaves a jump, which the adjusted prices alone cannot show."""
+    """Ticker and date where adjusting leaves a jump, which adjusted prices alone cannot show."""
     order = np.lexsort((stamps, owner))
     move, change = (abs(np.diff(np.log(bars[c].to_numpy()[order]))) for c in ("close", "factor"))
     odd = (np.diff(owner[order]) == 0) & (np.minimum(move, change) > 0.05) & (move > 0.4 * change)
@@ -145,16 +146,17 @@ def _stamps(bars: pd.DataFrame, owner: np.ndarray, at: Callable[[int], str]) -> 
     local, offset = bars["local"].to_numpy(), bars["offset"].to_numpy()
     day = local.astype("M8[D]")
     timed = local != day
-    if timed.mean() < 0.1:  # such as one live quote after the daily bars
+    count = np.bincount(owner)
+    at_midnight = np.bincount(owner, timed) < 0.1 * count  # a live quote may follow daily bars
+    if at_midnight.all():
         return day
     order = np.lexsort((local, owner))
     same_day = (np.diff(owner[order]) == 0) & (np.diff(day[order]).astype(int) == 0)
     if not (same_day & (np.diff(local[order]).astype(int) != 0)).any():
         return day
-    daily = (np.bincount(owner, timed) == 0) & (np.bincount(owner) > 1)
-    if daily.any():
+    if (daily := (at_midnight & (count > 1))[owner]).any():
         raise PriceError(
-            f"{at(int(daily[owner].argmax()))} is a daily bar and {at(int(timed.argmax()))} an "
+            f"{at(int(daily.argmax()))} is a daily bar and {at(int((timed & ~daily).argmax()))} an "
             "intraday one. Together they would show each day's close at its start"
         )
     zoned = ~np.isnat(offset)

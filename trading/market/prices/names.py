@@ -16,15 +16,18 @@ NAMES = {
     "close": "close closelast closeprice closingprice last lastprice pxlast price settle schluss "
     "schlusskurs zuletzt letzter kurs clôture dernier cierre último",
     "adjusted": "adjclose adjustedclose closeadj closeadjusted adjcloseprice adjustedcloseprice "
-    "adjustedclosingprice",
+    "adjustedclosingprice adjusted adjprice adjustedprice",
     "volume": "volume vol totalvolume realvolume pxvolume stücke volumen",
 }
 RANKED = {role: names.split() for role, names in NAMES.items()}
 ROLE = {name: role for role, names in RANKED.items() for name in names}
 
-_DECORATION = re.compile(r"^\d\. |\((usd|eur|gbp|chf|jpy|utc)\)|[\W_]")
+_DECORATION = re.compile(
+    r"^\d\. |^(?!adj|prev)\w+\.(?=(open|high|low|close|volume|adjusted)$)"
+    r"|\((usd|eur|gbp|chf|jpy|utc)\)|[\W_]"
+)
 
 
 def plain(name: str) -> str:
-    """The name as the table has it: "Adj. Close (USD)" is adjclose and "4. close" is close."""
+    """The name as the table has it: "Close (USD)", "4. close" and "AAPL.Close" are close."""
     return _DECORATION.sub("", name.strip().casefold())

@@ -70,7 +70,7 @@ def read_numbers(table: Table, column: pd.Series, mark: str) -> np.ndarray:
         row = column.index[wrong.argmax()]
         cell, name = str(column[row])[:40], table.names[column.name][:40]
         problem = f"{table.at(row)}: {cell!r} under {name!r} is not a number"
-        if re.match(NUMBER[OTHER_MARK[mark]], cell.strip(UNITS)):
+        if re.match(NUMBER[OTHER_MARK[mark]], cell.strip(UNITS), re.ASCII):
             problem += f' with "{mark}" as the decimal mark. If the whole file is written so, set '
             problem += option("decimal", OTHER_MARK[mark])
         raise PriceError(problem)

@@ -1,5 +1,8 @@
 """What was read, and what in it deserves a look before anyone trades on it."""
 
+import re
+import unicodedata
+
 import numpy as np
 import pandas as pd
 
@@ -32,7 +35,9 @@ def summarise(prices: pd.DataFrame) -> tuple[pd.DataFrame, list[str]]:
     def when(date: np.datetime64) -> str:
         return f"{pd.Timestamp(date):%Y-%m-%d %H:%M}" if intraday else str(date)[:10]
 
-    rows, jumps, adjustments, no_opens, stale_opens, disordered = [], [], [], [], [], []
+    rows, no_opens, some_opens, stale_opens, disordered = [], [], [], [], []
+    jumps: list[tuple[float, str]] = []
+    adjustments: list[tuple[float, str]] = []
     gaps: dict[tuple[float, str], list[str]] = {}
     for n, ticker in enumerate(tickers):
         bars, name = np.flatnonzero(has_bar[n]), listed([str(ticker)])
@@ -65,6 +70,8 @@ def summarise(prices: pd.DataFrame) -> tuple[pd.DataFrame, list[str]]:
         leaps = np.union1d(leaps, odd)
         if np.isnan(opening).all():
             no_opens.append(name)
+        elif (lacking := np.isnan(opening)).any():
+            some_opens.append(f"{name} ({lacking.sum():,}, first {when(stamps[lacking.argmax()])})")
         elif len(bars) > 10 and np.isclose(opening[1:], close[:-1], rtol=1e-7, atol=0).mean() > 0.9:
             stale_opens.append(name)
         high, low = highs[n, bars] * 1.001, lows[n, bars] / 1.001  # vendors round
@@ -80,6 +87,8 @@ def summarise(prices: pd.DataFrame) -> tuple[pd.DataFrame, list[str]]:
     warnings += _largest(adjustments, "doubtful adjustments")
     if no_opens:
         warnings.append(f"No opens for {listed(no_opens)}, so orders fill at the next close.")
+    if some_opens:
+        warnings.append(f"Some bars have no open: {listed(some_opens, SHOWN)}.")
     if stale_opens:
         warnings.append(
             f"The opens of {listed(stale_opens)} nearly always equal the previous close. On an "
@@ -89,6 +98,10 @@ def summarise(prices: pd.DataFrame) -> tuple[pd.DataFrame, list[str]]:
         warnings.append(
             f"Bars open or close outside their low and high: {listed(disordered, SHOWN)}."
         )
+    # Not merged, because BCPC and BCpC are two securities.
+    bare = [re.sub(r"\W", "", unicodedata.normalize("NFKC", str(t)).casefold()) for t in tickers]
+    if len(alike := table.index[pd.Index(bare).duplicated(keep=False)]):
+        warnings.append(f"These are spelled alike, but read as separate tickers: {listed(alike)}.")
     return table, warnings
 
 

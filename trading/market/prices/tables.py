@@ -20,6 +20,7 @@ PARQUET = (".parquet", ".pq")
 ENCODINGS = ["utf_8", "utf_16", "cp1252"]
 MAX_BYTES = 2**30
 MAX_COLUMNS = 20_000
+MAX_CELLS = 500_000_000
 HEADER_LINES = 100
 LIKE_A_BAR = r"(?:\d[-/.]\w+[-/.]\d|\d{8}).*[,;\t|]\W*\d"  # a date, and then a number
 
@@ -54,8 +55,8 @@ def read_table(path: Path, encoding: str | None, close: str | None) -> Table:
         if _names_tickers(rows[n][: len(names)], names):
             tickers, first = ["", *rows[n][1 : len(names)]], max(first, n + 1)
     width = max(len(names), mode([len(rows[n]) for n in rows if n >= first] or [0]))
-    if width > MAX_COLUMNS:
-        raise PriceError(f"{path} is over the limit of {MAX_COLUMNS:,} columns")
+    if width > MAX_COLUMNS or width * text.count("\n") > MAX_CELLS:
+        raise PriceError(f"{path} is over the limit: {MAX_COLUMNS:,} columns, {MAX_CELLS:,} cells")
     body = text[sum(len(line) + 1 for line in lines[:first]) :]
     return Table(path, _cells(path, body, first, separator, width), names, tickers, separator)
 
@@ -87,7 +88,7 @@ def _find_header(path: Path, lines: list[str], close: str | None) -> tuple[int, 
     known = {**ROLE, plain(close): "close"} if close else ROLE
     best, top, separator = (False, 0), 0, ""
     for n, line in enumerate(lines):
-        for mark in ",;\t|":
+        for mark in "" if line[:1].isdigit() else ",;\t|":
             if mark in line and (names := [plain(cell) for cell in _split(line, mark)]):
                 roles = [known[name] for name in names if known.get(name, "ticker") != "ticker"]
                 dated = names[0] in _CORNERS or "date" in roles or "time" in roles
@@ -120,7 +121,7 @@ def _names_tickers(cells: list[str], names: list[str]) -> bool:
 
 
 def _cells(path: Path, body: str, above: int, separator: str, width: int) -> pd.DataFrame:
-    """Every cell as text. pandas' own parsers would settle 1.234 unasked, or take thrice as long."""
+    """Every cell as text. pandas' parsers settle 1.234 unasked, or take far longer."""
     ragged: dict[int, list[str]] = {}
 
     def set_aside(row: pa.csv.InvalidRow) -> str:
@@ -147,7 +148,7 @@ def _cells(path: Path, body: str, above: int, separator: str, width: int) -> pd.
         cells = cells.sort_index()
     lines = cells.index + above
     if '"' in body and len(cells) < raw.count(b"\n"):  # a quoted cell has line ends
-        breaks = sum(cells[place].str.count("\n").to_numpy(int) for place in cells)
+        breaks = np.sum([cells[place].str.count("\n").to_numpy(int) for place in cells], axis=0)
         lines += breaks.cumsum() - breaks
         for place in cells:
             if (hidden := matches(as_text(cells[place]), r"\n.*" + LIKE_A_BAR)).any():
