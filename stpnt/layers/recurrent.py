@@ -8,6 +8,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
+from stpnt.ops.attention import Backend
 from stpnt.protocols import State, Trace
 
 MAX_FUSED_CELL = 64  # above this size torch's batched matrix products win
@@ -33,9 +34,9 @@ class LSTMCore(nn.Module):
     It holds its own weights, since the compiler breaks its graph at any mention of an `nn.LSTM`.
     """
 
-    def __init__(self, features: int, size: int) -> None:
+    def __init__(self, features: int, size: int, backend: Backend = "auto") -> None:
         super().__init__()
-        self.size = size
+        self.size, self.backend = size, backend
         self.weight_ih = uniform(size**-0.5, 4 * size, features)
         self.weight_hh = uniform(size**-0.5, 4 * size, size)
         self.bias = uniform(size**-0.5, 4 * size)
@@ -64,9 +65,9 @@ class LSTMCore(nn.Module):
 
 
 class LSTM(nn.Module):
-    def __init__(self, width: int, hidden: int | None = None) -> None:
+    def __init__(self, width: int, hidden: int | None = None, backend: Backend = "auto") -> None:
         super().__init__()
-        self.core, self.out = LSTMCore(width, hidden or width), readout(hidden, width)
+        self.core, self.out = LSTMCore(width, hidden or width, backend), readout(hidden, width)
 
     def forward(self, x: Tensor, state: State = None) -> tuple[Tensor, State, Trace]:
         y, state = self.core(x, state)
