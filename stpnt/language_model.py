@@ -4,6 +4,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
+from stpnt.dropout import Dropout
 from stpnt.ops import head_loss
 from stpnt.protocols import State, Trace
 
@@ -15,6 +16,7 @@ class LanguageModel(nn.Module):
 
     With `max_length` it learns absolute positions, and refuses to read past that many tokens.
     `word_dropout` removes a word from all of a batch's input (Gal and Ghahramani 2016).
+    With `sampled_words`, `loss` in training mode is an estimate from a sample of the vocabulary.
     """
 
     def __init__(
@@ -27,20 +29,22 @@ class LanguageModel(nn.Module):
         input_dropout: float = 0,
         word_dropout: float = 0,
         output_dropout: float = 0,
+        locked_dropout: bool = False,
+        sampled_words: int | None = None,
     ) -> None:
         super().__init__()
 
         def table(rows: int) -> nn.Parameter:
             return nn.Parameter(EMBEDDING_STD * torch.randn(rows, width))
 
-        self.stack, self.max_length = stack, max_length
+        self.stack, self.max_length, self.sampled_words = stack, max_length, sampled_words
         self.embedding = table(vocab_size)
         self.positions = table(max_length) if max_length else None
         self.untied_head = None if tie_embeddings else table(vocab_size)
         self.head_bias = nn.Parameter(torch.zeros(vocab_size))
-        self.input_dropout = nn.Dropout(input_dropout)
+        self.input_dropout = Dropout(input_dropout, locked_dropout)
         self.word_dropout = nn.Dropout(word_dropout)
-        self.output_dropout = nn.Dropout(output_dropout)
+        self.output_dropout = Dropout(output_dropout, locked_dropout)
 
     @property
     def head(self) -> Tensor:
@@ -72,8 +76,10 @@ class LanguageModel(nn.Module):
     ) -> tuple[Tensor, State, Trace]:
         """The mean loss in nats, without ever holding all the logits."""
         hidden, state, trace = self.features(tokens, state)
-        rows = hidden.flatten(0, 1)
-        return head_loss.mean_loss(rows, self.head, self.head_bias, targets.flatten()), state, trace
+        head = self.head, self.head_bias, targets.flatten()
+        if self.training and self.sampled_words:
+            head = head_loss.sample_words(*head, self.sampled_words)
+        return head_loss.mean_loss(hidden.flatten(0, 1), *head), state, trace
 
     def token_losses(
         self, tokens: Tensor, targets: Tensor, state: State = None
@@ -102,7 +108,7 @@ class OneHotModel(LanguageModel):
 
     def __init__(self, stack: nn.Module, vocab_size: int) -> None:
         nn.Module.__init__(self)
-        self.stack, self.max_length, self.untied_head = stack, None, None
+        self.stack, self.max_length, self.untied_head, self.sampled_words = stack, None, None, None
         self.register_buffer("embedding", torch.eye(vocab_size), persistent=False)
         self.register_buffer("head_bias", torch.zeros(vocab_size), persistent=False)
 

@@ -5,6 +5,7 @@ from collections.abc import Iterator, Sequence
 import torch
 
 from stpnt.language_model import LanguageModel
+from stpnt.stepping import stepping
 
 PROMPT_BLOCK = 4096
 
@@ -22,7 +23,7 @@ def sample(
     A model with absolute positions restarts from its last half window whenever the window is full.
     """
     generator = torch.Generator().manual_seed(seed)
-    window = model.max_length
+    model, window = stepping(model), model.max_length
     context = list(prompt[-window:] if window else prompt)
     unread, state = context.copy(), None
     while True:
@@ -34,8 +35,10 @@ def sample(
         else:
             if top_k is not None and top_k < len(logits):
                 logits[logits < logits.topk(top_k).values[-1]] = -torch.inf
-            chances = ((logits - logits.max()) / temperature).softmax(-1)
-            token = int(torch.multinomial(chances, 1, generator=generator))
+            # One draw against the running sum: torch.multinomial draws for every word.
+            below = ((logits - logits.max()) / temperature).exp_().cumsum_(0)
+            draw = (1 - torch.rand((), generator=generator, dtype=below.dtype)) * below[-1]
+            token = int(torch.searchsorted(below, draw))
         yield token
 
         unread = [token]

@@ -6,33 +6,37 @@ from typing import Any
 import torch.nn.functional as F
 from torch import Tensor, nn
 
+from stpnt.dropout import Dropout
 from stpnt.protocols import Layer, State, Trace
 
 NORM_EPSILON = 1e-6
 
 
 class MLP(nn.Module):
-    def __init__(self, width: int, hidden: int) -> None:
+    def __init__(self, width: int, hidden: int, dropout: Dropout) -> None:
         super().__init__()
         self.norm = nn.RMSNorm(width, NORM_EPSILON)
         self.up = nn.Linear(width, hidden, bias=False)
         self.down = nn.Linear(hidden, width, bias=False)
+        self.dropout = dropout
         nn.init.zeros_(self.down.weight)
 
     def forward(self, x: Tensor) -> Tensor:
         active = F.relu(self.up(self.norm(x)))
-        y: Tensor = self.down(active * active)
+        y: Tensor = self.down(self.dropout(active * active))
         return y
 
 
 class Block(nn.Module):
-    def __init__(self, layer: Layer, width: int, mlp_ratio: float, dropout: float) -> None:
+    def __init__(
+        self, layer: Layer, width: int, mlp_ratio: float, dropout: Dropout, inner: Dropout
+    ) -> None:
         super().__init__()
         self.norm = nn.RMSNorm(width, NORM_EPSILON)
         self.layer = layer
         hidden = round(mlp_ratio * width)
-        self.mlp = MLP(width, hidden) if hidden else None
-        self.dropout = nn.Dropout(dropout)
+        self.mlp = MLP(width, hidden, inner) if hidden else None
+        self.dropout = dropout
 
     def forward(self, x: Tensor, state: State = None) -> tuple[Tensor, State, Trace]:
         y, state, trace = self.layer(self.norm(x), state)
@@ -56,9 +60,12 @@ class Stack(nn.Module):
         mlp_ratio: float = 4,
         dropout: float = 0,
         bare: bool = False,
+        mlp_dropout: float = 0,
+        locked_dropout: bool = False,
     ) -> None:
         super().__init__()
-        blocks: list[Any] = [x if bare else Block(x, width, mlp_ratio, dropout) for x in layers]
+        dropouts = Dropout(dropout, locked_dropout), Dropout(mlp_dropout, locked_dropout)
+        blocks: list[Any] = [x if bare else Block(x, width, mlp_ratio, *dropouts) for x in layers]
         self.blocks = nn.ModuleList(blocks)
         self.norm = nn.Identity() if bare else nn.RMSNorm(width, NORM_EPSILON)
 

@@ -2,6 +2,7 @@
 
 from torch import Tensor, nn
 
+from stpnt.dropout import Dropout
 from stpnt.protocols import State, Trace
 
 
@@ -16,12 +17,13 @@ class VectorModel(nn.Module):
         outputs: int,
         input_dropout: float = 0,
         output_dropout: float = 0,
+        locked_dropout: bool = False,
     ) -> None:
         super().__init__()
         self.projection, self.stack = nn.Linear(inputs, width), stack
         self.head = nn.Linear(width, outputs)
-        self.input_dropout = nn.Dropout(input_dropout)
-        self.output_dropout = nn.Dropout(output_dropout)
+        self.input_dropout = Dropout(input_dropout, locked_dropout)
+        self.output_dropout = Dropout(output_dropout, locked_dropout)
 
     def forward(self, x: Tensor, state: State = None) -> tuple[Tensor, State, Trace]:
         hidden, state, trace = self.features(x, state)

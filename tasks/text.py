@@ -2,7 +2,7 @@
 
 import functools
 import math
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass
 from typing import Any, TypeAlias
 
@@ -19,6 +19,7 @@ from tasks.tokenizer import Tokenizer
 Tokens: TypeAlias = NDArray[np.integer[Any]]
 
 COUNTING_BLOCK = 2**20
+MOST_ON_DEVICE = 2**28  # tokens: 1 GiB
 TRACING_BLOCK = 4096
 LONGEST_ROW = 2**14  # cuDNN's LSTM refuses 2**16 steps
 
@@ -43,17 +44,28 @@ class TextTask:
     ) -> None:
         self.splits, self.tokenizer, self.seed = splits, tokenizer, seed
         self.training, self.evaluation = training, evaluation
+        self.stream: Any = splits.get("train")
+        self.put: Callable[[Tokens], Any] = np.asarray
+        self.epoch: tuple[int, Any, Any] | None = None
+
+    def keep_on(self, device: torch.device) -> None:
+        """Cut the batches there, so that a step copies nothing from the host."""
+        if len(self.stream) <= MOST_ON_DEVICE:
+            self.put = functools.partial(torch.tensor, device=device)
+            self.stream, self.epoch = self.put(self.splits["train"].astype(np.int32)), None
 
     @property
     def steps_per_epoch(self) -> int:
         return len(self.splits["train"]) // (self.training.length * self.training.batch_size)
 
     def batch(self, step: int) -> Batch:
-        tokens, reading = self.splits["train"], self.training
+        size, reading = len(self.stream), self.training
         epoch, position = divmod(step, self.steps_per_epoch)
-        starts = _window_starts(len(tokens), reading, self.seed, epoch)[:, position]
-        places = (starts[:, None] + np.arange(reading.length + 1)) % len(tokens)
-        windows = torch.from_numpy(tokens[places].astype(np.int64))
+        if not self.epoch or self.epoch[0] != epoch:
+            starts = _window_starts(size, reading, self.seed, epoch)
+            self.epoch = epoch, self.put(starts), self.put(np.arange(reading.length + 1))
+        _, starts, offsets = self.epoch
+        windows = torch.as_tensor(self.stream[(starts[:, position, None] + offsets) % size]).long()
         return Batch(windows[:, :-1], windows[:, 1:], reading.carry_state and position > 0)
 
     def loss(
@@ -71,7 +83,6 @@ class TextTask:
         return torch.from_numpy(np.log(counts / counts.sum())).float()
 
 
-@functools.lru_cache(maxsize=1)
 def _window_starts(size: int, reading: Reading, seed: int, epoch: int) -> Tokens:
     """[batch_size, steps]: windows that tile the text, as a ring, from a new offset an epoch."""
     random = np.random.default_rng([seed, epoch])

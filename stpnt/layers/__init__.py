@@ -1,6 +1,6 @@
 """Sequence layers, each `y, state, trace = layer(x, state)`, and the gates of the plastic one."""
 
-from stpnt.layers.gates import ConstantGate, ContextGate, LSTMGate, NoGate
+from stpnt.layers.gates import ConstantGate, ContextGate, GLAGate, LSTMGate, NoGate, RetentionGate
 from stpnt.layers.plastic import PlasticAttention
 from stpnt.layers.recurrent import GRU, LSTM, RNN
 from stpnt.layers.softmax import SoftmaxAttention
@@ -14,8 +14,10 @@ __all__ = [
     "ConstantGate",
     "ContextGate",
     "FastWeights",
+    "GLAGate",
     "LSTMGate",
     "NoGate",
     "PlasticAttention",
+    "RetentionGate",
     "SoftmaxAttention",
 ]

@@ -8,7 +8,7 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 
 from stpnt.layers.recurrent import LSTMCore
-from stpnt.ops.attention import at_least_float32
+from stpnt.ops.attention import Backend, at_least_float32
 from stpnt.protocols import State
 
 Decay = Literal["head", "channel"]
@@ -95,12 +95,35 @@ class LSTMGate(ContextGate):
         decay: Decay = "head",
         plasticity: Plasticity = "bounded",
         cell_size: int = 16,
+        backend: Backend = "auto",
     ) -> None:
         super().__init__(width, heads, decay, plasticity)
-        self.lstm = LSTMCore(width, cell_size)
+        self.lstm = LSTMCore(width, cell_size, backend=backend)
         self.projection = self._projection(cell_size)
 
     def forward(self, x: Tensor, state: State) -> tuple[Tensor, Tensor, State]:
         summary, state = self.lstm(x, state)
         log_decay, gain, _ = super().forward(summary, None)
         return log_decay, gain, state
+
+
+class RetentionGate(NoGate):
+    """RetNet's (Sun et al. 2023): head h keeps the fixed λ = 1 - 2^(-5-h), and γ = 1."""
+
+    def forward(self, x: Tensor, state: State) -> tuple[Tensor, Tensor, State]:
+        zeros, ones, _ = super().forward(x, state)
+        heads = torch.arange(self.heads, device=x.device, dtype=zeros.dtype)
+        return zeros + torch.log1p(-(2 ** (-5 - heads))), ones, None
+
+
+class GLAGate(nn.Module):
+    """GLA's (Yang et al. 2024): λ = σ(W₂ W₁ x + b)^(1/16) for each key channel, and γ = 1."""
+
+    def __init__(self, width: int, heads: int, rank: int = 16) -> None:
+        super().__init__()
+        self.heads = heads
+        self.down, self.up = nn.Linear(width, rank, bias=False), nn.Linear(rank, width)
+
+    def forward(self, x: Tensor, state: State) -> tuple[Tensor, Tensor, State]:
+        logits = at_least_float32(self.up(self.down(x))).unflatten(-1, (self.heads, -1))
+        return F.logsigmoid(logits) / 16, logits.new_ones(logits.shape[:3]), None

@@ -6,21 +6,8 @@ from torch import Tensor, nn
 
 from stpnt.layers.conv import ShortConv
 from stpnt.layers.plastic import head_size
-from stpnt.ops.attention import at_least_float32
+from stpnt.layers.rotary import rotate
 from stpnt.protocols import State, Trace
-
-ROTARY_BASE = 10_000
-
-
-def rotate(x: Tensor, first_position: int) -> Tensor:
-    """Rotary positions (Su et al. 2021) for x [B,H,T,K]: channels i and i + K/2 turn as a pair."""
-    T, half = x.shape[-2], x.shape[-1] // 2
-    a, b = at_least_float32(x).chunk(2, -1)
-    positions = torch.arange(first_position, first_position + T, device=x.device, dtype=a.dtype)
-    speeds = ROTARY_BASE ** -(torch.arange(half, device=x.device, dtype=a.dtype) / half)
-    angles = positions[:, None] * speeds
-    cos, sin = angles.cos(), angles.sin()
-    return torch.cat([a * cos - b * sin, a * sin + b * cos], -1).to(x.dtype)
 
 
 class SoftmaxAttention(nn.Module):

@@ -1,5 +1,5 @@
 """Recurrences and their kernels."""
 
-from stpnt.ops.attention import plastic_attention
+from stpnt.ops.attention import delta_attention, plastic_attention
 
-__all__ = ["plastic_attention"]
+__all__ = ["delta_attention", "plastic_attention"]

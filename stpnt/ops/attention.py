@@ -1,5 +1,6 @@
-"""The one operator under the Linear Transformer and every STPNt."""
+"""The operator under the Linear Transformer and every STPNt, and the delta rule beside it."""
 
+from collections.abc import Callable
 from contextlib import nullcontext
 from typing import Literal
 
@@ -9,7 +10,7 @@ from torch import Tensor
 from stpnt.ops.chunked import chunked
 from stpnt.ops.reference import reference
 
-Backend = Literal["auto", "reference", "chunked", "cpu"]
+Backend = Literal["auto", "reference", "chunked", "cpu", "fla"]
 
 MAX_FUSED_HEAD = 512  # a wider head no longer fits in cache, and takes long to compile
 
@@ -32,33 +33,72 @@ def plastic_attention(
     zeros. Returns `out` [B,T,H,V] in the dtype of `v`, and the final state. The arithmetic and the
     state are float32, under autocast too, or float64 if `q` is.
     """
-    _check_shapes(q, k, v, log_decay, state)
+    return _attend(q, k, v, log_decay, None, state, backend)
+
+
+def delta_attention(
+    q: Tensor,
+    k: Tensor,
+    v: Tensor,
+    log_decay: Tensor,
+    beta: Tensor,
+    state: Tensor | None = None,
+    backend: Backend = "auto",
+) -> tuple[Tensor, Tensor]:
+    """The gated delta rule (Yang et al. 2025), which writes only what the state gets wrong:
+
+        S'_t = exp(log_decay_t) S_{t-1}        S_t = S'_t + β_t k_t (v_t - S'_tᵀ k_t)ᵀ
+
+    beta: [B,T,H]. All else is as in `plastic_attention`. It is stable while β |k|² is at most 2.
+    """
+    return _attend(q, k, v, log_decay, beta, state, backend)
+
+
+def _attend(
+    q: Tensor, k: Tensor, v: Tensor, log_decay: Tensor, beta: Tensor | None, state: Tensor | None,
+    backend: Backend,
+) -> tuple[Tensor, Tensor]:  # fmt: skip
+    _check_shapes(q, k, v, log_decay, beta, state)
     (B, T, H, K), V = q.shape, v.shape[-1]
     dtype = torch.promote_types(q.dtype, torch.float32)
     if state is None:
         state = q.new_zeros(B, H, K, V, dtype=dtype)
-
-    if backend == "auto":
-        backend = "cpu" if q.is_cpu and max(K, V) <= MAX_FUSED_HEAD else "chunked"
-    if backend == "cpu":
-        if not q.is_cpu:
-            raise ValueError(f"the cpu back end cannot run on {q.device}; use 'chunked'")
-        from stpnt.ops.cpu import fused  # Numba loads only when it is used
-
-        run = fused
-    elif backend in ("reference", "chunked"):
-        run = reference if backend == "reference" else chunked  # type: ignore[assignment]
-    else:
-        raise ValueError(f"unknown back end {backend!r}: use auto, reference, chunked or cpu")
-
+    run = _back_end(backend, q, V, beta is not None)
     if T == 0:
         return v.clone(), state.to(dtype)
+    inputs = (x.to(dtype) for x in (q, k, v, log_decay, state, beta) if x is not None)
     with nullcontext() if q.is_meta else torch.autocast(q.device.type, enabled=False):
-        out, state = run(*(x.to(dtype) for x in (q, k, v, log_decay, state)))
+        out, state = run(*inputs)
     return out.to(v.dtype), state
 
 
-def _check_shapes(q: Tensor, k: Tensor, v: Tensor, log_decay: Tensor, state: Tensor | None) -> None:
+def _back_end(name: str, q: Tensor, V: int, is_delta: bool) -> Callable[..., tuple[Tensor, Tensor]]:
+    """Numba and fla load only when they are used."""
+    if name == "auto":
+        fits = q.is_cpu and max(q.shape[-1], V) <= MAX_FUSED_HEAD and not is_delta
+        name = "cpu" if fits else "reference" if q.shape[1] <= 2 else "chunked"
+    if name == "cpu":
+        if not q.is_cpu or is_delta:
+            what = "the delta rule" if is_delta else f"on {q.device}"
+            raise ValueError(f"the cpu back end cannot run {what}; use 'chunked'")
+        from stpnt.ops.cpu import fused
+
+        return fused
+    if name == "fla":
+        from stpnt.ops import fla
+
+        low = torch.is_autocast_enabled("cuda")
+        if is_delta:
+            return lambda *x: fla.delta(*x[:4], x[5], x[4], low_precision=low)  # type: ignore[call-arg,misc]
+        return lambda *x: fla.plastic(*x, low_precision=low)
+    if name not in ("reference", "chunked"):
+        raise ValueError(f"unknown back end {name!r}: use auto, reference, chunked, cpu or fla")
+    return reference if name == "reference" else chunked
+
+
+def _check_shapes(
+    q: Tensor, k: Tensor, v: Tensor, log_decay: Tensor, beta: Tensor | None, state: Tensor | None
+) -> None:
     """The fused kernel does not check bounds, and broadcasting would hide a slip in the others."""
     if q.ndim != 4 or v.ndim != 4:
         raise ValueError(f"q and v must be [B,T,H,*], not {list(q.shape)} and {list(v.shape)}")
@@ -67,6 +107,7 @@ def _check_shapes(q: Tensor, k: Tensor, v: Tensor, log_decay: Tensor, state: Ten
         ("k", k, [(B, T, H, K)]),
         ("v", v, [(B, T, H, V)]),
         ("log_decay", log_decay, [(B, T, H, 1), (B, T, H, K)]),
+        ("beta", beta, [(B, T, H)]),
         ("state", state, [(B, H, K, V)]),
     ):
         if x is not None and not any(x.shape == shape for shape in shapes):

@@ -1,4 +1,4 @@
-"""The recurrence as matrix products: attention inside a chunk, one state from chunk to chunk."""
+"""The recurrences as matrix products: attention inside a chunk, one state from chunk to chunk."""
 
 import torch
 import torch.nn.functional as F
@@ -20,8 +20,9 @@ def _decay_between(log_decay: Tensor) -> Tensor:
 
 
 def chunked(
-    q: Tensor, k: Tensor, v: Tensor, log_decay: Tensor, state: Tensor
+    q: Tensor, k: Tensor, v: Tensor, log_decay: Tensor, state: Tensor, beta: Tensor | None = None
 ) -> tuple[Tensor, Tensor]:
+    """With `beta`, the delta rule: the same, for the values u_t = β_t (v_t - S'_tᵀ k_t)."""
     length = q.shape[1]
     per_channel = log_decay.shape[-1] > 1
     chunk = min(length, CHUNK_PER_CHANNEL if per_channel else CHUNK)
@@ -33,17 +34,33 @@ def chunked(
     q, k, v, log_decay = split(q), split(k), split(v), split(log_decay)
     between = _decay_between(log_decay)  # [B,N,H,C,C,D]
     since_start = log_decay.cumsum(-2).exp()  # [B,N,H,C,D]
-    if per_channel:
-        scores = (q[..., :, None, :] * k[..., None, :, :] * between).sum(-1)
-    else:
-        scores = (q @ k.mT) * between[..., 0]  # [B,N,H,C,C]
 
-    written = (k * between[..., -1, :, :]).mT @ v  # [B,N,H,K,V]
-    kept = since_start[..., -1, :, None]
+    def scores(reader: Tensor) -> Tensor:  # [B,N,H,C,C]
+        if per_channel:
+            return (reader[..., :, None, :] * k[..., None, :, :] * between).sum(-1)
+        return (reader @ k.mT) * between[..., 0]
+
+    keys, kept = (k * between[..., -1, :, :]).mT, since_start[..., -1, :, None]
     starts = []
-    for kept_n, written_n in zip(kept.unbind(1), written.unbind(1), strict=True):
-        starts.append(state)
-        state = kept_n * state + written_n
+    if beta is None:
+        for kept_n, written_n in zip(kept.unbind(1), (keys @ v).unbind(1), strict=True):
+            starts.append(state)
+            state = kept_n * state + written_n
+    else:
+        # Each u depends on those before it, and on the chunk's first state: u = own - erased S.
+        beta = split(beta[..., None])
+        own, erased = torch.linalg.solve_triangular(
+            beta * scores(k), beta * torch.cat([v, k * since_start], -1),
+            upper=False, unitriangular=True,
+        ).split([v.shape[-1], k.shape[-1]], -1)  # fmt: skip
+        values = []
+        for kept_n, keys_n, own_n, erased_n in zip(
+            *(x.unbind(1) for x in (kept, keys, own, erased)), strict=True
+        ):
+            starts.append(state)
+            values.append(own_n - erased_n @ state)
+            state = kept_n * state + keys_n @ values[-1]
+        v = torch.stack(values, 1)
 
-    out = scores @ v + (q * since_start) @ torch.stack(starts, 1)
+    out = scores(q) @ v + (q * since_start) @ torch.stack(starts, 1)
     return out.transpose(2, 3).flatten(1, 2)[:, :length], state

@@ -12,6 +12,7 @@ from torch import Tensor
 
 # Logits held at once, in bf16: about a processor's last-level cache, and enough to occupy a GPU.
 CPU_BLOCK, GPU_BLOCK = 2**24, 2**28
+FLATTENING = 0.6  # a rare word's chance varies most from one context to another
 
 
 def _tokens_per_block(weight: Tensor, copies: int = 1) -> int:
@@ -38,6 +39,25 @@ def mean_loss(hidden: Tensor, weight: Tensor, bias: Tensor, targets: Tensor) -> 
     dtype = torch.get_autocast_dtype(device) if torch.is_autocast_enabled(device) else weight.dtype
     loss: Tensor = _loss_and_gradients(hidden.to(dtype), weight, bias, targets)[0]
     return loss / len(hidden)
+
+
+def sample_words(
+    weight: Tensor, bias: Tensor, targets: Tensor, samples: int
+) -> tuple[Tensor, Tensor, Tensor]:
+    """The same three, cut down to every target and at least `samples` other words.
+
+    Priority sampling (Duffield et al. 2007), with the bias as the guess of a word's frequency. A
+    word drawn with the chance π counts 1/π times, so the softmax's denominator is unbiased.
+    """
+    if (size := len(targets) + samples) >= len(weight):
+        return weight, bias, targets
+    log_weights = (FLATTENING * bias.detach()).index_fill(0, targets, torch.inf)
+    priorities, words = (log_weights - (1 - torch.rand_like(log_weights)).log()).topk(size + 1)
+    log_chances = (log_weights[words[:-1]] - priorities[-1]).clamp(max=0)
+    places = words.new_zeros(len(weight)).scatter(
+        0, words, torch.arange(size + 1, device=bias.device)
+    )
+    return F.embedding(words[:-1], weight), bias[words[:-1]] - log_chances, places[targets]
 
 
 @torch.library.custom_op("stpnt::head_loss", mutates_args=())

@@ -18,6 +18,7 @@ FIXED = {
     "optimizer": "adamw",
     "precision": "float32",
     "compile": False,
+    "average": None,
 }
 TRAIN = FIXED | {"warmup": 0.0, "schedule": "constant", "validations": 20, "batch_size": 64}
 TRAIN |= {"betas": (0.9, 0.999), "weight_decay": 0.0, "clip": 10.0}

@@ -48,7 +48,9 @@ class DropoutConfig(Section):
     input: Rate = 0.0
     word: Rate = 0.0
     residual: Rate = 0.0
+    mlp: Rate = 0.0
     output: Rate = 0.0
+    locked: bool = False
 
 
 class ModelConfig(Section):
@@ -68,7 +70,9 @@ class ModelConfig(Section):
     norm: Literal["normaliser", "rms"] | None = None
     conv: Taps | None = None
     rotary: bool | None = None
-    backend: Literal["auto", "reference", "chunked", "cpu"] = "auto"
+    backend: Literal["auto", "reference", "chunked", "cpu", "fla"] = "auto"
+    features: Literal["elu", "identity", "unit"] = "elu"
+    output_gate: bool = False
 
     @field_validator("layers", mode="before")
     @classmethod
@@ -94,7 +98,9 @@ class TrainConfig(Section):
     penalty_warmup: Share = 0.0
     schedule: Literal["linear", "cosine", "constant"] = "linear"
     precision: Literal["auto", "float32", "bf16"] = "auto"
-    compile: bool = False
+    compile: bool | Literal["graphs"] = False
+    sampled_words: Count | None = None
+    average: Annotated[Share, Field(gt=0)] | None = None
     validations: Annotated[Count, Field(le=10_000)] = 5
     checkpoint_seconds: NotNegative = 60.0
     init_from: Location | None = None
@@ -105,6 +111,8 @@ class TrainConfig(Section):
             raise ValueError("set a budget: train.max_steps, train.max_epochs or train.max_seconds")
         if self.batch_size % self.accumulation:
             raise ValueError("train.batch_size must be a multiple of train.accumulation")
+        if self.compile == "graphs" and self.accumulation > 1:
+            raise ValueError("a CUDA graph overwrites its gradients, so it cannot accumulate them")
         return self
 
 
@@ -155,6 +163,8 @@ class Config(Section):
         if not isinstance(self.task, TextConfig):
             if self.train.carry_state or self.eval.carry_state or self.eval.length:
                 raise ValueError("carry_state and eval.length are for text: examples stand alone")
+            if self.train.sampled_words:
+                raise ValueError("train.sampled_words is for text")
             self.train.carry_state = False
         if isinstance(self.task, BitsConfig) and (
             self.model.preset == "thesis" or self.model.dropout.word

@@ -40,7 +40,7 @@ def build_trader(config: Config, tickers: int) -> Any:
     if task.strategy == "forest":
         return Forest(task.trees)
     stack, width = build_stack(config, 0)
-    return VectorModel(stack, task.inputs, width, 3, dropout.input, dropout.output)
+    return VectorModel(stack, task.inputs, width, 3, dropout.input, dropout.output, dropout.locked)
 
 
 def window_of(config: Config) -> int:

@@ -36,7 +36,9 @@ def build_stack(config: Config, vocab_size: int) -> tuple[Stack, int]:
         raise UserError(f"model.bare takes up to {MAX_ONE_HOT:,} symbols, not {vocab_size:,}")
     width = vocab_size if is_one_hot(config) else model.width
     layers = [build_layer(config, depth, width) for depth in range(len(model.layers))]
-    return Stack(layers, width, model.mlp_ratio, model.dropout.residual, model.bare), width
+    dropout = model.dropout
+    options = model.mlp_ratio, dropout.residual, model.bare, dropout.mlp, dropout.locked
+    return Stack(layers, width, *options), width
 
 
 def build_model(config: Config, vocab_size: int) -> Any:
@@ -53,7 +55,7 @@ def build_model(config: Config, vocab_size: int) -> Any:
     stack, _ = build_stack(config, vocab_size)
     if isinstance(config.task, BitsConfig):
         sizes = vocab_size, model.width, config.task.outputs
-        return VectorModel(stack, *sizes, dropout.input, dropout.output)
+        return VectorModel(stack, *sizes, dropout.input, dropout.output, dropout.locked)
     if model.bare:
         return OneHotModel(stack, vocab_size)
     return LanguageModel(
@@ -65,6 +67,8 @@ def build_model(config: Config, vocab_size: int) -> Any:
         input_dropout=dropout.input,
         word_dropout=dropout.word,
         output_dropout=dropout.output,
+        locked_dropout=dropout.locked,
+        sampled_words=config.train.sampled_words,
     )
 
 

@@ -20,6 +20,19 @@ GATES: dict[str, type[nn.Module]] = {
     "stpnt-constant": layers.ConstantGate,
     "stpnt-context": layers.ContextGate,
     "stpnt-lstm": layers.LSTMGate,
+    "stpnt-delta": layers.LSTMGate,
+    "retnet": layers.RetentionGate,
+    "gla": layers.GLAGate,
+    "gated-deltanet": layers.ContextGate,
+}
+_GATED: dict[str, Any] = {"norm": "rms", "features": "identity", "output_gate": True}
+_DELTA = _GATED | {"features": "unit", "rule": "delta"}
+# Names for settings of the plastic layer. An entry may still set any of these options itself.
+SETTINGS = {
+    "retnet": _GATED | {"rotate": True},
+    "gla": _GATED,
+    "gated-deltanet": _DELTA,
+    "stpnt-delta": _DELTA,
 }
 CELLS: dict[str, type[nn.Module]] = {
     "ponder-rnn": ponder.RNNCell,
@@ -42,10 +55,12 @@ LAYERS: dict[str, type[nn.Module]] = {
 PARTS = {"gate": ("stpnt", GATES), "cell": ("ponder", CELLS)}
 
 # Handed to every class that names them, unless its entry sets them.
-SHARED = ("width", "heads", "decay", "plasticity", "norm", "conv", "rotary", "backend")
+SHARED: tuple[str, ...] = ("width", "heads", "decay", "plasticity", "norm", "conv", "rotary", "backend")
+SHARED += ("features", "output_gate")
 LIMITS = {
     "heads": Width,
     "cell_size": Width,
+    "rank": Width,
     "hidden": Width | None,
     "retention": Share,
     "window": Length,
@@ -70,6 +85,7 @@ def resolve_layers(config: Config) -> None:
         for key in ("kind", *PARTS):
             if key in entry and custom.is_import_path(str(entry[key])):
                 entry[key] = custom.anchored(str(entry[key]))
+        entry.update(SETTINGS.get(str(entry.get("kind")), {}) | entry)
         entry.update(_checked_options(entry, config, where))
 
 
@@ -86,7 +102,8 @@ def build_layer(config: Config, depth: int, width: int) -> nn.Module:
     layer, parts = _classes(entry, where)
 
     def build(kind: type[nn.Module], **built: Any) -> nn.Module:
-        options = _shared(config, kind) | entry | built | {"width": width}
+        options = _shared(config, kind) | SETTINGS.get(entry["kind"], {}) | entry | built
+        options["width"] = width
         return kind(**{name: options[name] for name in _parameters(kind) if name in options})
 
     try:

@@ -6,6 +6,7 @@ of a step, and on a processor without bf16 it is several times the rest of the s
 
 from collections import defaultdict
 from collections.abc import Iterable
+from typing import Any
 
 import torch
 from torch import Tensor
@@ -39,19 +40,24 @@ class Muon(torch.optim.Optimizer):
         for group in self.param_groups:
             by_shape = defaultdict(list)
             for matrix in group["params"]:
-                if matrix.grad is None:
-                    continue
-                if not self.state[matrix]:
-                    self.state[matrix]["momentum"] = torch.zeros_like(matrix)
-                momentum = self.state[matrix]["momentum"].lerp_(matrix.grad, 1 - MOMENTUM)
-                ahead = matrix.grad.lerp(momentum, MOMENTUM).to(self.dtype)  # Nesterov
-                if len(matrix) > matrix.shape[1]:  # lying on its side, its Gram matrix is smaller
-                    matrix, ahead = matrix.T, ahead.T
-                by_shape[matrix.shape].append((matrix, ahead))
+                if matrix.grad is not None:
+                    by_shape[matrix.shape].append(matrix)
+            for matrices in by_shape.values():
+                self._update(matrices, group["lr"], group["weight_decay"])
 
-            for (_, columns), pairs in by_shape.items():
-                matrices, directions = zip(*pairs, strict=True)
-                updates = orthogonalise(torch.stack(directions))
-                for matrix, update in zip(matrices, updates, strict=True):
-                    matrix.mul_(1 - group["lr"] * group["weight_decay"])
-                    matrix.sub_(update, alpha=group["lr"] * ADAMW_RMS * columns**0.5)
+    def _update(self, matrices: list[Any], lr: float, weight_decay: float) -> None:
+        for matrix in matrices:
+            if not self.state[matrix]:
+                self.state[matrix]["momentum"] = torch.zeros_like(matrix)
+        gradients = [matrix.grad for matrix in matrices]
+        momenta = [self.state[matrix]["momentum"] for matrix in matrices]
+        torch._foreach_lerp_(momenta, gradients, 1 - MOMENTUM)
+        ahead = torch.stack(torch._foreach_lerp(gradients, momenta, MOMENTUM))  # Nesterov
+        _, rows, columns = ahead.shape
+        ahead = ahead.to(self.dtype)
+        # Lying on its side, a tall matrix has the smaller Gram matrix.
+        updates = orthogonalise(ahead.mT).mT if rows > columns else orthogonalise(ahead)
+        updates = updates.to(matrices[0].dtype, memory_format=torch.contiguous_format)
+        torch._foreach_mul_(matrices, 1 - lr * weight_decay)
+        rate = lr * ADAMW_RMS * max(rows, columns) ** 0.5
+        torch._foreach_add_(matrices, updates.unbind(), alpha=-rate)

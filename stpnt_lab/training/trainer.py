@@ -1,5 +1,6 @@
 """One optimiser step, and everything that must be saved to take the next one exactly."""
 
+import copy
 from collections.abc import Iterator
 from contextlib import AbstractContextManager, contextmanager, nullcontext
 from typing import Any
@@ -43,7 +44,12 @@ class Trainer:
     def __init__(
         self, model: nn.Module, task: Task, config: Config, device: torch.device, group: Processes
     ) -> None:
-        self.model, self.task, self.config = model.to(device).train(), task, config.train
+        self.learning, self.task, self.config = model.to(device).train(), task, config.train
+        self.model = copy.deepcopy(model).requires_grad_(False) if self.config.average else model
+        """The one that is validated and kept."""
+        self.averaged = list(self.model.parameters())
+        if device.type == "cuda" and hasattr(task, "keep_on"):
+            task.keep_on(device)
         self.device, self.group = device, group
         self.parameters = list(model.parameters())  # walking the modules shows in a small step
         self.precision = pick_precision(self.config.precision, device)
@@ -93,6 +99,14 @@ class Trainer:
             for parameters in optimizer.param_groups:
                 parameters["lr"] = lr
             optimizer.step()
+        if self.config.average:
+            self._average(min(1.0, 1 / (self.config.average * (number + 1))))
+
+    @torch.no_grad()
+    def _average(self, rate: float) -> None:
+        torch._foreach_lerp_(self.averaged, self.parameters, rate)  # type: ignore[arg-type]
+        for ours, theirs in zip(self.model.buffers(), self.learning.buffers(), strict=True):
+            ours.copy_(theirs)
 
     def recent(self) -> float | None:
         if not self.losses:
@@ -114,18 +128,24 @@ class Trainer:
         batch = self.task.batch(number)
         losses = []
         for n, rows in enumerate(self.row_groups):
-            inputs, targets = (
-                x[rows].contiguous().to(self.device, non_blocking=True) for x in batch[:2]
-            )
+            inputs, targets = (self._send(x[rows].contiguous()) for x in batch[:2])
             state = self.carried[n] if batch.continues else self.fresh
+            if self.config.compile == "graphs":
+                torch.compiler.cudagraph_mark_step_begin()
             with self._sharing_gradients(rows is self.row_groups[-1]):
                 with self.autocast():
                     objective, loss, self.carried[n] = self.objective(
                         inputs, targets, state, self.penalty_share
                     )
                 objective.backward(self.share_of_a_pass)
+            if self.config.compile == "graphs":  # the next replay writes over its outputs
+                loss, self.carried[n] = states.detach((loss, self.carried[n]))
             losses.append(loss)
         return losses[0] if len(losses) == 1 else torch.stack(losses).mean()
+
+    def _send(self, x: Tensor) -> Tensor:
+        """A copy from memory that is not pinned would wait for the GPU."""
+        return x if x.device == self.device else x.pin_memory().to(self.device, non_blocking=True)
 
     @contextmanager
     def _sharing_gradients(self, now: bool) -> Iterator[None]:
@@ -142,7 +162,8 @@ class Trainer:
             note("Compiling the model. The result is cached for later runs.")
             plain = self.objective
             torch.compiler.reset()  # earlier runs in this process count against a recompile limit
-            self.objective = torch.compile(plain, dynamic=False)  # type: ignore[assignment]
+            mode = "reduce-overhead" if self.config.compile == "graphs" else None
+            self.objective = torch.compile(plain, dynamic=False, mode=mode)  # type: ignore[assignment]
             try:
                 self._gradients(0)
                 self.compiled = True
@@ -162,13 +183,16 @@ class Trainer:
             **random_state(self.device),
         }
         return {
-            "model": self.model.state_dict(),
+            "model": self.learning.state_dict(),
+            "average": self.model.state_dict() if self.config.average else None,
             "optimizers": [optimizer.state_dict() for optimizer in self.optimizers],
             "processes": self.group.gather(own),
         }
 
     def load_state_dict(self, saved: dict[str, Any]) -> None:
-        self.model.load_state_dict(saved["model"])
+        self.learning.load_state_dict(saved["model"])
+        if self.config.average:
+            self.model.load_state_dict(saved["average"])
         for optimizer, its_state in zip(self.optimizers, saved["optimizers"], strict=True):
             optimizer.load_state_dict(its_state)
         own = saved["processes"][self.group.rank]

@@ -19,6 +19,10 @@ def plastic(gate=None, norm="rms", conv=4, backend="auto", **options):
     return layers.PlasticAttention(WIDTH, HEADS, module, norm, conv, backend)
 
 
+def named(gate, **options):
+    return layers.PlasticAttention(WIDTH, HEADS, gate, output_gate=True, **options)
+
+
 def shaken(module):
     """Away from the start, where the gates' projections are zero."""
     with torch.no_grad():
@@ -37,6 +41,9 @@ BUILDERS = {
     "channel": lambda: plastic(layers.ContextGate, decay="channel"),
     "free": lambda: plastic(layers.ContextGate, plasticity="free"),
     "chunked": lambda: plastic(layers.ContextGate, conv=1, backend="chunked"),
+    "retnet": lambda: named(layers.RetentionGate(HEADS), features="identity", rotate=True),
+    "gla": lambda: named(layers.GLAGate(WIDTH, HEADS, 4), features="identity"),
+    "delta": lambda: named(layers.LSTMGate(WIDTH, HEADS), features="unit", rule="delta"),
     "softmax": lambda: layers.SoftmaxAttention(WIDTH, HEADS, window=128),
     "short-window": lambda: layers.SoftmaxAttention(WIDTH, HEADS, window=9),
     "window-of-one": lambda: layers.SoftmaxAttention(WIDTH, HEADS, 1, rotary=False, conv=0),

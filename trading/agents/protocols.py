@@ -7,6 +7,7 @@ import torch
 from torch import nn
 
 from stpnt.state import reset
+from stpnt.stepping import stepping
 
 Array: TypeAlias = np.ndarray[Any, Any]
 
@@ -64,7 +65,7 @@ class Actor:
     """A model's action values for one step after another, with its state carried."""
 
     def __init__(self, model: nn.Module) -> None:
-        self.model, self.device = model, next(model.parameters()).device
+        self.model, self.device = stepping(model), next(model.parameters()).device
         self.state: Any = None
 
     @torch.inference_mode()

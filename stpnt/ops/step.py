@@ -1,0 +1,139 @@
+"""One token through one block of plastic attention, in one call: the twin of `Block.forward`.
+
+At a single token, PyTorch's cost for each operation is many times that of the arithmetic. An empty
+array stands for a part that the block lacks, and the state is changed in place.
+"""
+
+from typing import Any, NamedTuple
+
+import numba
+import numpy as np
+
+from stpnt.ops.jit import Array
+
+compiled = numba.njit(cache=True, fastmath={"reassoc", "contract"}, error_model="numpy")
+
+
+class Weights(NamedTuple):
+    norm: Array
+    lstm_input: Array
+    lstm_hidden: Array
+    lstm_bias: Array
+    gate_projection: Array
+    decay_bias: Array
+    gain_bias: Array
+    taps: Array
+    qkv: Array
+    output_gate: Array
+    out: Array
+    mlp_norm: Array
+    up: Array
+    down: Array
+    is_bounded: bool
+    is_elu: bool
+    epsilon: float
+    norm_epsilon: float
+
+
+@compiled
+def _times(matrix: Array, x: Array) -> Array:
+    y = np.empty(len(matrix), np.float32)
+    for i in range(len(matrix)):
+        total = np.float32(0)
+        for j in range(len(x)):
+            total += matrix[i, j] * x[j]
+        y[i] = total
+    return y
+
+
+@compiled
+def _normed(x: Array, weight: Array, epsilon: float) -> Array:
+    y, scale = np.empty_like(x), 1 / np.sqrt(_times(x[None], x)[0] / len(x) + epsilon)
+    for j in range(len(x)):
+        y[j] = x[j] * scale * weight[j]
+    return y
+
+
+@compiled
+def _sigmoid(x: float) -> Any:
+    return 1 / (1 + np.exp(-x))
+
+
+@compiled
+def _gate(w: Weights, x: Array, h: Array, c: Array, heads: int, size: int) -> tuple[Array, Array]:
+    """λ [H,K] and γ [H]."""
+    cells = len(h)
+    if cells > 0:
+        drive, loop = _times(w.lstm_input, x), _times(w.lstm_hidden, h)
+        for j in range(4 * cells):
+            drive[j] += loop[j] + w.lstm_bias[j]
+        for j in range(cells):
+            written = _sigmoid(drive[j]) * np.tanh(drive[2 * cells + j])
+            c[j] = _sigmoid(drive[cells + j]) * c[j] + written
+            h[j] = _sigmoid(drive[3 * cells + j]) * np.tanh(c[j])
+    offsets, channels = _times(w.gate_projection, h if cells > 0 else x), w.decay_bias.shape[1]
+    decay, gain = np.ones((heads, size), np.float32), np.ones(heads, np.float32)
+    for head in range(len(w.decay_bias)):
+        first = head * (1 + channels)
+        if len(offsets) > 0:
+            gain[head] = np.logaddexp(0.0, offsets[first] + w.gain_bias[head])
+        for i in range(channels):
+            drawn = w.decay_bias[head, i] + (offsets[first + 1 + i] if len(offsets) > 0 else 0)
+            decay[head, i : size if channels == 1 else i + 1] = (
+                _sigmoid(drawn) if w.is_bounded else np.exp(drawn)
+            )
+    return decay, gain
+
+
+@compiled
+def _convolve(taps: Array, tail: Array, x: Array) -> Array:
+    y = taps[-1] * x
+    for age in range(len(tail)):
+        for j in range(len(x)):
+            y[j] += taps[age, j] * tail[age, j]
+            tail[age, j] = tail[age + 1, j] if age + 1 < len(tail) else x[j]
+    return y
+
+
+@compiled
+def _attend(w: Weights, qkv: Array, decay: Array, gain: Array, memory: Array) -> Array:
+    """A last column of `memory` [H,K,K+1] is the normaliser."""
+    heads, size, values = memory.shape
+    width, y = heads * size, np.empty(heads * size, np.float32)
+    for j in range(2 * width if w.is_elu else 0):
+        qkv[j] = qkv[j] + 1 if qkv[j] > 0 else np.exp(qkv[j])
+    for head in range(heads):
+        v, read, first = np.ones(values, np.float32), np.zeros(values, np.float32), head * size
+        for j in range(size):
+            v[j] = qkv[2 * width + first + j]
+        for i in range(size):
+            q, k, kept = qkv[first + i], gain[head] * qkv[width + first + i], decay[head, i]
+            for j in range(values):
+                memory[head, i, j] = new = kept * memory[head, i, j] + k * v[j]
+                read[j] += q * new
+        square = _times(read[None], read)[0] / size
+        scale = read[-1] + w.epsilon if values > size else np.sqrt(square + w.epsilon)
+        for j in range(size):
+            y[first + j] = read[j] / scale
+    return y
+
+
+@compiled
+def block_step(w: Weights, h: Array, c: Array, tail: Array, memory: Array, rows: Array) -> None:
+    """`rows` [B,width] is the residual stream, and becomes the block's output."""
+    for b, stream in enumerate(rows):
+        x = _normed(stream, w.norm, w.norm_epsilon)
+        decay, gain = _gate(w, x, h[b], c[b], memory.shape[1], memory.shape[2])
+        if len(w.taps) > 0:
+            x = _convolve(w.taps, tail[b], x)
+        y = _attend(w, _times(w.qkv, x), decay, gain, memory[b])
+        for j, opening in enumerate(_times(w.output_gate, x)):
+            y[j] *= opening * _sigmoid(opening)
+        for j, change in enumerate(_times(w.out, y)):
+            stream[j] += change
+        if len(w.up) > 0:
+            active = _times(w.up, _normed(stream, w.mlp_norm, w.norm_epsilon))
+            for j, drive in enumerate(active):
+                active[j] = 0 if drive < 0 else drive * drive
+            for j, change in enumerate(_times(w.down, active)):
+                stream[j] += change
