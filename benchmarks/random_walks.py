@@ -7,7 +7,7 @@ import numpy as np
 from benchmarks.timing import print_table, start
 from stpnt_lab.config import read_config
 from stpnt_lab.experiment import desk_of, in_market
-from trading.evaluation.metrics import bars_a_year, returns_of
+from trading.evaluation.metrics import returns_of
 from trading.evaluation.significance import BETTER, deflated_sharpe, has_edge, paired_difference
 from trading.strategies.forest import Forest
 
@@ -26,8 +26,7 @@ def test_returns(walk: int, keys: list[str]) -> tuple[np.ndarray, np.ndarray, fl
         (forest := Forest(10)).fit(task.features, task.classes, 64, seed)
         task.evaluate(forest, "test")
         curves.append((session := experiment.study.latest).played.equity)
-    frequency = bars_a_year(session.played.dates)
-    return returns_of(np.hstack(curves)), returns_of(session.held.equity), frequency
+    return returns_of(np.hstack(curves)), returns_of(session.held.equity), session.played.frequency
 
 
 if __name__ == "__main__":

@@ -36,7 +36,10 @@ def _show_returns(results: dict[str, Any]) -> None:
 
 def show_scores(results: dict[str, Any]) -> None:
     if results["protocol"]["tokenizer"] == "prices":
-        return show_trading({split: results[split] for split in ("valid", "test")})
+        show_trading({split: results[split] for split in ("valid", "test")})
+        for caution in results.get("cautions", ()):
+            print(printable(caution))
+        return None
     if results["protocol"]["tokenizer"] == "observations":
         return _show_returns(results)
     for split in ("valid", "test", "text"):

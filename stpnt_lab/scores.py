@@ -12,6 +12,8 @@ def headline(scores: dict[str, Any]) -> tuple[str, float]:
 def cost(scores: dict[str, Any]) -> float:
     """Lower is better."""
     name, value = headline(scores)
+    if name == "Sharpe" and scores["total_return"] <= -1:  # a mean return can be positive in ruin
+        return float("inf")
     return value if name == "loss" else -value
 
 

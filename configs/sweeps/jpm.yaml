@@ -9,7 +9,7 @@ base:
     end: 2011-12-31
     features: [sma, bollinger, momentum]
     account: [position]
-    cash: 100000
+    cash: 200000  # enough for 1,000 shares after heavy losses
     shares: 1000
     costs: {fee: 9.95, commission: 0, impact: 0.005}
   agent: {kind: q-learning}
@@ -21,4 +21,5 @@ grid:
     10 levels, on exit: {agent.levels: 10, task.reward: exit}
     3 levels, on exit: {agent.levels: 3, task.reward: exit}
 tune: {lr: [0.02, 0.06, 0.2]}
+earlier_trials: 12  # the same grid with half the cash, and tables that started at random
 seeds: [1, 2, 3, 4, 5, 6, 7, 8, 9, 10]

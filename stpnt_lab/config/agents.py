@@ -46,8 +46,10 @@ def check_agent(config: Any) -> None:
     if agent.bonus and not agent.planning:
         raise ValueError("agent.bonus is for planned steps: set agent.planning")
     if agent.kind == "q-learning":
-        if model.layers or config.train.lr > 1:
-            raise ValueError("a table takes no model.layers, and its α, train.lr, is at most 1")
+        if model.layers:
+            raise ValueError("a table takes no model.layers: set model.layers=[]")
+        if config.train.lr > 1:
+            raise ValueError("a table's α, train.lr, is at most 1")
         return
     if agent.planning and model.layers:
         raise ValueError("Dyna-DQN is for the MLP only: set agent.planning=0 or model.layers=[]")

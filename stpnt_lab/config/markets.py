@@ -22,11 +22,12 @@ from trading.strategies import FOREST_LEAVES
 
 READING = ("tickers", "close", "dayfirst", "decimal", "encoding")
 """How one file is read, which says nothing of another."""
+DATING = ("path", "tickers", "start", "valid_from", "test_from", "end", "valid_share", "test_share")
 
 # A price is mostly noise: a short horizon, a small network and a short budget.
 AGENT = {"discount": 0.9, "explore": (0.5, 0.05), "worlds": 16}
 AGENTS: dict[str, dict[str, Any]] = {
-    "q-learning": AGENT | {"levels": 3},
+    "q-learning": AGENT | {"levels": 3, "spread": 0.0},
     "dqn": AGENT | {"hidden": [32], "double": True, "update_every": 64, "updates": 1},
 }
 TRAIN: dict[str, dict[str, Any]] = {

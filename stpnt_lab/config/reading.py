@@ -16,6 +16,7 @@ from stpnt_lab.config.agents import AGENTS
 from stpnt_lab.config.schema import BUDGETS, PRESETS, Config, as_entries
 from stpnt_lab.config.tasks import SOURCES, TASKS, kind_of
 from stpnt_lab.messages import UserError, suggest
+from trading.market.settings import FRICTIONLESS
 
 ConfigSource: TypeAlias = str | os.PathLike[str] | Mapping[str, Any] | Config
 
@@ -108,10 +109,19 @@ def _override(settings: dict[str, Any], overrides: Sequence[str]) -> dict[str, A
             if name in (settings.get(section) or ()):
                 OmegaConf.update(tree, key, None)
         for doing in overrides:
+            if doing.startswith("task.costs."):
+                _spell_out_costs(tree)
             tree.merge_with_dotlist([doing])
     except (yaml.YAMLError, OmegaConfBaseException, ValueError, TypeError) as error:
         raise UserError(f"cannot read {doing}: {str(error).splitlines()[0]}") from None
     return cast(dict[str, Any], OmegaConf.to_container(tree))
+
+
+def _spell_out_costs(tree: Any) -> None:
+    """Or one changed cost would replace the preset's name, and bring all the others back."""
+    task = cast(dict[str, Any], OmegaConf.to_container(tree)).get("task")
+    if isinstance(task, dict) and task.get("costs") == "frictionless":
+        OmegaConf.update(tree, "task.costs", FRICTIONLESS, merge=False)
 
 
 def keys_of(section: type[BaseModel], prefix: str = "") -> Iterator[str]:

@@ -3,7 +3,6 @@
 import os
 from collections.abc import Sequence
 from dataclasses import dataclass
-from itertools import pairwise
 from pathlib import Path
 from typing import Any
 
@@ -12,8 +11,9 @@ from stpnt_lab.config.markets import READING
 from stpnt_lab.config.reading import key_of
 from stpnt_lab.experiment import protocol
 from stpnt_lab.markets import page
-from stpnt_lab.markets.data import bar_after, bar_at
+from stpnt_lab.markets.data import bar_after, bar_at, spell
 from stpnt_lab.markets.desk import Desk, Session, Trader
+from stpnt_lab.markets.models import trading_task
 from stpnt_lab.markets.page import BEFORE, TRAINED, UNSEEN, VALIDATED
 from stpnt_lab.markets.walking import evaluate_folds, traders_of
 from stpnt_lab.messages import UserError
@@ -37,17 +37,17 @@ def _config(run: Run, overrides: Sequence[str], allowed: Sequence[str], trust_co
 
 
 def as_trained(run: Run, overrides: Sequence[str], trust_code: bool) -> tuple[Desk, list[Trader]]:
-    """The run's own prices, which may have moved but not changed, and its models."""
-    stored = run.config().task
-    encoding = getattr(stored, "encoding", None)  # a new task.path would clear it
-    own = [*overrides, *([f"task.encoding={encoding}"] if encoding else [])]
-    _config(run, overrides, EVALUATION_KEYS, trust_code)
-    desk = Desk(trusted_config(run, ["device=auto", *own], trust_code))
+    """The run's own prices, which may have moved or grown but not changed, and its models."""
+    config = _config(run, overrides, EVALUATION_KEYS, trust_code)
+    task, traders = trading_task(config), traders_of(run, config)
+    task.encoding = trading_task(run.config()).encoding  # a new task.path has cleared it
+    task.end = traders[0].calibration.dates["all"][1]
+    desk = Desk(config)
     if desk.fingerprint != run.manifest["data"]:
         raise UserError(
             f"these are not the prices that {run.folder} was trained on; stpnt backtest takes them"
         )
-    return desk, traders_of(run, desk.config)
+    return desk, traders
 
 
 def evaluate_trading(run: Run, overrides: Sequence[str], trust_code: bool) -> dict[str, Any]:
@@ -79,7 +79,17 @@ def backtest(
     is_other = any(key.startswith(("task.path", "task.synthetic")) for key in keys)
     cleared = [f"{key}=null" for key in OF_ONE_FILE if is_other]
     desk = Desk(_config(run, [*cleared, *overrides], BACKTEST_KEYS, trust_code))
-    return by_what_was_seen(desk, traders_of(run, desk.config), is_other or "task.start" in keys)
+    traders, found = traders_of(run, desk.config), desk.market.tickers
+    own = traders[0].calibration.tickers
+    if (
+        desk.task.env == "portfolio"
+        and "task.tickers" not in keys
+        and found != own
+        and {*own} <= {*found}
+    ):
+        desk.task.tickers = own
+        desk = Desk(desk.config)
+    return by_what_was_seen(desk, traders, is_other or "task.start" in keys)
 
 
 def by_what_was_seen(desk: Desk, traders: list[Trader], from_start: bool = False) -> Backtests:
@@ -100,16 +110,21 @@ def by_what_was_seen(desk: Desk, traders: list[Trader], from_start: bool = False
         )
 
     seen_from, seen_to = first.dates["seen"]
-    edges = [0, bar_at(dates, seen_from), bar_at(dates, first.dates["valid"][0])]
-    edges += [bar_after(dates, seen_to), len(dates)]
-    start = edges[1] if not from_start else bar_at(dates, task.start) if task.start else 0
-    edges = [max(edge, start, desk.warm) for edge in edges]
-    periods = zip((BEFORE, TRAINED, VALIDATED, UNSEEN), pairwise(edges), strict=True)
-    sessions = {name: desk.session(traders, range(a, b)) for name, (a, b) in periods if b - a >= 3}
+    seen, (valid_from, valid_to) = bar_at(dates, seen_from), first.dates["valid"]
+    edges = {
+        BEFORE: (0, seen),
+        TRAINED: (seen, bar_after(dates, first.dates["train"][1])),
+        VALIDATED: (bar_at(dates, valid_from), bar_after(dates, valid_to)),
+        UNSEEN: (bar_after(dates, seen_to), len(dates)),
+    }
+    start = seen if not from_start else bar_at(dates, task.start) if task.start else 0
+    periods = {name: range(max(a, start, desk.warm), b) for name, (a, b) in edges.items()}
+    sessions = {name: desk.session(traders, x) for name, x in periods.items() if len(x) >= 3}
     if not sessions:
         raise UserError("there are under three bars to trade between task.start and task.end")
     if TRAINED in sessions or VALIDATED in sessions:
-        notes.append(f"In sample: the weights were fitted and chosen on {seen_from} to {seen_to}.")
+        span = f"{spell(seen_from)} to {spell(seen_to)}"
+        notes.append(f"In sample: the weights were fitted and chosen on {span}.")
     if UNSEEN not in sessions:
         notes.append("None of these dates is out of sample.")
     if len(traders) > 1:

@@ -18,7 +18,7 @@ class Calibration:
     tickers: list[str]
     bars_a_year: float
     dates: dict[str, list[str]]
-    """The first and last of `train`, `valid` and `test`, and of what the weights have `seen`."""
+    """The first and last of `train`, `valid`, `test`, `all` and what the weights have `seen`."""
 
     def to_json(self) -> dict[str, Any]:
         return asdict(self)

@@ -1,7 +1,7 @@
 """A config's market and features, and trading in it with one trained model or one for each fold."""
 
 from collections.abc import Sequence
-from functools import cached_property
+from functools import cache, cached_property
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -13,6 +13,7 @@ from stpnt_lab.config import Config
 from stpnt_lab.hardware import evaluating
 from stpnt_lab.markets import data
 from stpnt_lab.markets.calibration import Calibration
+from stpnt_lab.markets.folds import gap_of
 from stpnt_lab.markets.models import spaces_of, trading_task, window_of
 from stpnt_lab.messages import UserError
 from trading.agents.protocols import Array
@@ -40,16 +41,28 @@ class Desk:
         if not self.ready.any():
             raise UserError(f"{len(self.dates):,} bars are too few for the features to warm up")
         self.warm = int(self.ready.any(1).argmax())
+        self.classes, self.held = cache(self._classes), cache(self._held)
 
     @cached_property
     def fingerprint(self) -> str:
         return data.fingerprint(self.prices)
 
     @cached_property
-    def classes(self) -> Array:
-        task = self.task
-        found = labels(self.prices["close"], task.horizon, task.label_window, task.band)
-        return np.where(self.ready, found, NO_LABEL)
+    def equal_weights(self) -> Market:
+        """Where buy-and-hold trades. A portfolio's rounds would weight the stocks by price."""
+        if self.task.env == "position":
+            return self.market
+        return Market(self.prices, self.task.model_copy(update={"env": "position"}))
+
+    def _classes(self, bars: range) -> Array:
+        """From no price later than the gap after `bars`."""
+        task, own = self.task, slice(bars.start, bars.stop)
+        closes = self.prices["close"].iloc[: bars.stop + gap_of(task)]
+        found = labels(closes, task.horizon, task.label_window, task.band)
+        return np.where(self.ready[own], found[own], NO_LABEL)
+
+    def _held(self, bars: range) -> Backtest:
+        return backtest(self.equal_weights, BUY_AND_HOLD, bars)
 
     def session(self, traders: Sequence[Trader], bars: range) -> "Session":
         return Session(self, traders, bars)
@@ -97,27 +110,26 @@ class Session:
             return backtest(market, strategy, self.bars, self.features, unit, **copies)
 
     def hold(self, **copies: Any) -> Backtest:
-        return backtest(self.desk.market, BUY_AND_HOLD, self.bars, **copies)
+        return backtest(self.desk.equal_weights, BUY_AND_HOLD, self.bars, **copies)
 
     @cached_property
     def played(self) -> Backtest:
         return self.play()
 
-    @cached_property
+    @property
     def held(self) -> Backtest:
-        return self.hold()
+        return self.desk.held(self.bars)
 
     def scores(self) -> Scores:
         played, classes = self.played, {}
         if self.forecasts:
-            classes = forecast_scores(
-                self.forecasts, self.desk.classes[self.bars.start : self.bars.stop]
-            )
+            classes = forecast_scores(self.forecasts, self.desk.classes(self.bars))
         return {
             **classes,
             **played.scores(),
             "trades": int(np.count_nonzero(played.holdings["traded"])),
             "bars": len(self.bars),
+            "bars_a_year": played.frequency,
             "first": data.spell(played.dates[0]),
             "last": data.spell(played.dates[-1]),
             "buy_and_hold": self.held.scores(),

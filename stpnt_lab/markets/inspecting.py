@@ -99,7 +99,8 @@ def _draw(session: Session, arrays: measures.Arrays, ticker: int, span: slice) -
     for axes, (name, layer, values) in zip(panels, rows, strict=True):
         steps = "steps-mid" if name == "ponder_steps" else "default"
         lines = axes.plot(dates[span], values[span, :MOST_LINES], linewidth=0.9, drawstyle=steps)
-        axes.set_title(TITLES.get(name, name) + (f", layer {layer}" if layer else ""), loc="left")
+        title = TITLES.get(name, name).replace("tokens", "bars")
+        axes.set_title(title + (f", layer {layer}" if layer else ""), loc="left")
         axes.ticklabel_format(axis="y", useOffset=False)
         if len(lines) > 1:
             heads = [f"head {n}" for n in range(len(lines))]

@@ -9,25 +9,20 @@ import pandas as pd
 
 from stpnt_lab import figures
 from stpnt_lab.markets import drawing
+from stpnt_lab.markets.cautions import SURVIVORS, cautions, terms_of
 from stpnt_lab.markets.data import spell
 from stpnt_lab.markets.desk import Session
 from stpnt_lab.pages import write_csv, write_page
 from stpnt_lab.reports.tables import Table
 from trading.evaluation.backtest import Backtest, at_equal_turnover, backtest
-from trading.evaluation.metrics import bars_a_year, returns_of
+from trading.evaluation.metrics import returns_of
 from trading.evaluation.significance import paired_difference
-from trading.market.prices import summarise
-from trading.market.settings import Costs
 from trading.strategies.rules import CASH
 
 BEFORE, TRAINED, VALIDATED, UNSEEN = (
     "before training", "training, in sample", "validation, in sample", "out of sample",
 )  # fmt: skip
 FRICTIONS, START_DAYS = (0, 0.5, 1, 2, 4), 10
-SURVIVORS = (
-    "This is a simulation. A list of today's tickers carries survivorship bias: it leaves out "
-    "the companies that failed, which flatters every strategy that buys."
-)
 COLUMNS = {
     "sharpe": ("Sharpe", "{:.2f}"),
     "total_return": ("return", "{:.1%}"),
@@ -58,9 +53,8 @@ def write(sessions: Mapping[str, Session], notes: list[str], folder: Path, title
             ("Equity and drawdown", figures.save(equity, folder, "equity")),
             (f"Trades, {name}", figures.save(drawing.trades(main.played), folder, "trades")),
         ]
-    desk = main.desk
-    notes = [*_findings(main, name, random), *notes, terms_of(desk.task.costs), SURVIVORS]
-    notes += summarise(desk.prices.iloc[next(iter(sessions.values())).bars.start :])[1]
+    notes = [*_findings(main, name, random), *notes, terms_of(main.desk.task.costs), SURVIVORS]
+    notes += cautions(main, next(iter(sessions.values())).bars.start)
     write_page(
         folder / "report.html", "page.html", title=title, notes=notes, tables=tables[:1],
         figures=drawn, appendix=tables[1:],
@@ -68,20 +62,10 @@ def write(sessions: Mapping[str, Session], notes: list[str], folder: Path, title
     return folder / "report.html"
 
 
-def terms_of(costs: Costs) -> str:
-    when = "next bar's open" if costs.fill == "next-open" else "close that they were decided on"
-    cap = f", up to {100 * costs.volume_share:g}% of the volume" if costs.volume_share else ""
-    return (
-        f"Orders fill at the {when}{cap}, with {100 * costs.commission:g}% commission, "
-        f"{costs.fee:g} a trade, {100 * costs.impact:g}% impact and {100 * costs.borrow:g}% a year "
-        "to borrow."
-    )
-
-
 def _findings(session: Session, name: str, random: Backtest) -> Iterator[str]:
     played, held = session.played, session.held
     sides = returns_of(played.equity), returns_of(held.equity)
-    gap = paired_difference(*sides, bars_a_year(played.dates))
+    gap = paired_difference(*sides, played.frequency)
     own, copies = played.scores()["sharpe"], range(len(random.delays))
     beaten = sum(own > random.scores(copy)["sharpe"] for copy in copies)
     yield (
@@ -89,8 +73,8 @@ def _findings(session: Session, name: str, random: Backtest) -> Iterator[str]:
         f"(95% interval over time {gap.low:+.2f} to {gap.high:+.2f}), and above {beaten} of "
         f"{len(copies)} runs of random trades. One seed cannot tell skill from luck; a sweep can."
     )
-    if played.equity[-1, 0] <= 0:
-        yield "The strategy lost everything."
+    if random.traded.mean() / random.equity.mean() < 0.9 * played.traded[0] / played.equity.mean():
+        yield "The random trades fall short of the strategy's turnover, and so pay less in costs."
 
 
 def _table(name: str, title: str, caption: str, rows: list[dict[str, Any]]) -> Table:

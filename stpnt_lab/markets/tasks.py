@@ -10,11 +10,12 @@ from stpnt.protocols import Scores, Split
 from stpnt_lab.agents.world import Seeded
 from stpnt_lab.config import Config
 from stpnt_lab.markets.calibration import Calibration
+from stpnt_lab.markets.cautions import cautions
 from stpnt_lab.markets.data import spell
 from stpnt_lab.markets.desk import Desk, Trader
 from stpnt_lab.markets.folds import NAMES, folds_of, gap_of
 from stpnt_lab.markets.models import spaces_of, trading_task, window_of
-from stpnt_lab.messages import UserError
+from stpnt_lab.messages import UserError, note
 from stpnt_lab.run_folder import Run
 from trading.evaluation.metrics import bars_a_year
 from trading.market.accounts import Market
@@ -40,15 +41,24 @@ class Study:
         if not unit > 0:
             raise UserError("the prices never move in the training period")
         try:
-            scaler = Scaler.fit(raw, task.components)
+            scaler = Scaler.fit(raw[desk.ready[self.training]], task.components)
         except ValueError as error:
             raise UserError(f"task.components: {error}") from error
 
-        periods = fold._asdict() | {"seen": range(fold.train.start, fold.valid.stop + gap_of(task))}
-        dates = {
-            name: [spell(desk.dates[x[0]]), spell(desk.dates[x[-1]])] for name, x in periods.items()
+        if not desk.held(fold.valid).traded[0]:
+            raise UserError(
+                "not one share can be bought in the validation period: raise task.cash, or "
+                "task.costs.volume_share (null lifts the cap)"
+            )
+
+        periods = fold._asdict() | {
+            "all": range(len(desk.dates)),
+            "seen": range(fold.train.start, fold.valid.stop + gap_of(task)),
         }
-        frequency = bars_a_year(prices.index)
+        dates = {
+            name: [str(desk.dates[x[0]]), str(desk.dates[x[-1]])] for name, x in periods.items()
+        }
+        frequency = bars_a_year(prices.index, desk.dates)
         self.calibration = Calibration(scaler, unit, desk.market.tickers, frequency, dates)
         self.prices, self.features = prices, scaler(raw)
 
@@ -57,6 +67,11 @@ class Study:
         self.latest = self.desk.session([trader], getattr(self.fold, split))
         return self.latest.scores()
 
+    def keep_test(self, run: Run) -> list[str]:
+        """Store the latest evaluation's curves, and return its cautions."""
+        run.write_equity(self.latest.returns())
+        return cautions(self.latest, self.fold.train.start)
+
     def inherit(self, source: Run) -> None:
         """Weights that have seen the test period would pass for ones that forecast it."""
         if source.config().task.kind != "trading":
@@ -64,9 +79,11 @@ class Study:
         theirs, dates = Calibration.of(source), self.calibration.dates
         if theirs.span("seen")[1] >= self.calibration.span("test")[0]:
             raise UserError(
-                f"{source.folder} has seen prices up to {theirs.dates['seen'][1]}, and this run's "
-                f"test period begins on {dates['test'][0]}"
+                f"{source.folder} has seen prices up to {spell(theirs.dates['seen'][1])}, and "
+                f"this run's test period begins on {spell(dates['test'][0])}"
             )
+        if theirs.span("train")[1] >= self.calibration.span("valid")[0]:
+            note(f"{source.folder} trained on this run's validation period, which flatters it.")
         dates["seen"][0] = min(dates["seen"][0], theirs.dates["seen"][0])
 
 
@@ -94,11 +111,11 @@ class Forecasting(ForecastTask):
     def __init__(self, study: Study) -> None:
         config, classes = study.config, study.desk.classes
         for name, period in zip(NAMES.values(), study.fold, strict=True):
-            if (classes[period.start : period.stop] == NO_LABEL).all():
+            if (classes(period) == NO_LABEL).all():
                 raise UserError(f"the {name} period has no label; lower task.label_window")
         sizes = window_of(config), config.train.batch_size
         try:
-            super().__init__(study.features, classes[study.training], *sizes, config.seed)
+            super().__init__(study.features, classes(study.fold.train), *sizes, config.seed)
         except ValueError as error:
             raise UserError(f"task.length: {error}") from error
         self.evaluate = study.evaluate

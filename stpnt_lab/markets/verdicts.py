@@ -1,6 +1,7 @@
 """A trading sweep's report: was it the model, or was it luck?"""
 
 import os
+from collections import Counter
 from collections.abc import Iterator
 from functools import cached_property
 from typing import Any
@@ -8,21 +9,21 @@ from typing import Any
 import numpy as np
 import pandas as pd
 from matplotlib.figure import Figure
-from matplotlib.ticker import PercentFormatter
 
 from stpnt_lab.figures import COLOURS, new_figure
 from stpnt_lab.markets import drawing
-from stpnt_lab.markets.page import SURVIVORS
+from stpnt_lab.markets.cautions import SURVIVORS, terms_of
 from stpnt_lab.reports.charts import MAX_PANELS
 from stpnt_lab.reports.comparison import INTERVALS, SPLITS, Comparison
 from stpnt_lab.reports.tables import Table
 from stpnt_lab.run_folder import Run
 from stpnt_lab.sweeps.folder import listing
 from trading.evaluation import significance
-from trading.evaluation.metrics import bars_a_year, returns_of, sharpe
-from trading.evaluation.significance import LEVEL, Difference, paired_difference
+from trading.evaluation.metrics import returns_of, sharpe
+from trading.evaluation.significance import BETTER, LEVEL, UNKNOWN, Difference, paired_difference
+from trading.market.settings import Costs
 
-HOLDING = "buy-and-hold"
+HOLDING, LOGARITHMIC_FROM = "buy-and-hold", 4
 FIGURES = {
     "total_return": ("return (%)", 100),
     "cagr": ("CAGR (%)", 100),
@@ -45,7 +46,8 @@ class _Cell:
         self.equity = pd.DataFrame({seed: curves["strategy"] for seed, curves in stored.items()})
         self.held, dates = (next(iter(stored.values()))[key] for key in ("buy_and_hold", "dates"))
         self.dates, self.missing = pd.DatetimeIndex(dates), len(runs) - len(done)
-        self.frequency = bars_a_year(self.dates)
+        self.results = [Run(folder).results for folder in done["folder"]]
+        self.frequency = self.results[0]["test"]["bars_a_year"]
 
     def returns(self, seeds: Any = slice(None)) -> Any:
         return returns_of(self.equity.loc[:, seeds].to_numpy())
@@ -70,8 +72,9 @@ class MarketComparison(Comparison):
             chance = significance.deflated_sharpe(own, self.trials)
             row = {"cell": cell.name, "sharpe": sharpe(own, cell.frequency).mean()}
             row |= {"seeds": own.shape[1], "missing": cell.missing, "deflated": chance}
-            row |= _columns("holding", over_holding)
-            row["edge"] = significance.has_edge(over_holding, chance) and not cell.missing
+            row |= _columns("holding", over_holding, cell)
+            is_whole = row["holding_verdict"] == BETTER and not cell.missing
+            row["edge"] = is_whole and significance.has_edge(over_holding, chance)
             base = bases.get(cell.column)
             if base and base is not cell:
                 seeds = cell.equity.columns.intersection(base.equity.columns)
@@ -79,18 +82,17 @@ class MarketComparison(Comparison):
                     row["base_verdict"] = "cannot tell: other dates or seeds"
                 else:
                     sides = cell.returns(seeds), base.returns(seeds)
-                    row |= _columns("base", paired_difference(*sides, cell.frequency, rivals))
+                    over_base = paired_difference(*sides, cell.frequency, rivals)
+                    row |= _columns("base", over_base, cell, base)
             rows.append(row)
         return pd.DataFrame(rows)
 
     def tables(self) -> Iterator[Table]:
         if self.cells:
             yield self._verdict_table()
-        held = self.finished.drop_duplicates("column")
-        held = held.assign(row=HOLDING, **{x: held.get(f"{x}_holding_sharpe") for x in SPLITS})
         caption = f"{INTERVALS} These show the luck of the seed, and not that of the period."
         for split, word in SPLITS.items():
-            runs = pd.concat([self.runs, held], ignore_index=True)
+            runs = pd.concat([self.runs, self._holding(split)], ignore_index=True)
             yield self._table(split, f"{word} Sharpe ratio", runs, split, caption=caption)
         parts = [
             runs.assign(row=runs["cell"], column=name, x=scale * runs[f"test_{key}"])
@@ -99,6 +101,13 @@ class MarketComparison(Comparison):
         ]
         if parts:
             yield self._table("test-figures", "On test", pd.concat(parts), "x", digits=1)
+
+    def _holding(self, split: str) -> pd.DataFrame:
+        """One row, or one for each model where their dates or terms differ."""
+        runs = self.finished.assign(**{split: self.finished.get(f"{split}_holding_sharpe")})
+        if (runs.groupby("column")[split].nunique() <= 1).all():
+            return runs.drop_duplicates("column").assign(row=HOLDING)
+        return runs.drop_duplicates("cell").assign(row=f"{HOLDING}, as " + runs["row"])
 
     def _verdict_table(self) -> Table:
         def gap(row: Any, side: str) -> str:
@@ -124,22 +133,33 @@ class MarketComparison(Comparison):
             "Differences in the test Sharpe ratio, paired by seed and by bar, and bootstrapped "
             "over seeds and blocks of time. A column's intervals hold together at "
             f"{LEVEL:.0%}. Deflated is the chance that the ratio is above the best of "
-            f"{self.trials} trials with no skill. An edge is better than {HOLDING}, with that "
-            f"chance at {LEVEL:.0%} or more."
+            f"the trials, {self.trials:,} in all, with no skill. An edge is better than "
+            f"{HOLDING}, with that chance at {LEVEL:.0%} or more."
         )
-        return Table("verdict", "Verdict", caption, pd.DataFrame(shown), self.verdicts)
+        table = pd.DataFrame(shown)
+        return Table(
+            "verdict", "Verdict", caption, table.loc[:, (table != "").any()], self.verdicts
+        )
 
     def notes(self) -> Iterator[str]:
         yield from self.findings()
         yield from super().notes()
+        results = [own for cell in self.cells for own in cell.results]
+        yield from dict.fromkeys(
+            f"The test period is {x['test']['first']} to {x['test']['last']}. "
+            + terms_of(Costs(**x["protocol"]["costs"]))
+            for x in results
+        )
         yield SURVIVORS
+        for caution, runs in Counter(line for x in results for line in x["cautions"]).items():
+            yield caution if runs == len(results) else f"In {runs} of the runs: {caution}"
 
     def findings(self) -> Iterator[str]:
         if not self.cells:
             return
         verdicts = self.verdicts.get("base_verdict", pd.Series(dtype=str)).dropna()
         for verdict, names in self.verdicts["cell"].groupby(verdicts.str.split(":").str[0]):
-            lead = "Cannot tell from" if verdict == significance.UNKNOWN else f"{verdict} than"
+            lead = "Cannot tell from" if verdict == UNKNOWN else f"{verdict} than"
             yield f"{lead.capitalize()} {self.base} out of sample: {'; '.join(names)}."
         edges = "; ".join(self.verdicts["cell"][self.verdicts["edge"]])
         yield f"An edge over {HOLDING}: {edges}." if edges else f"No edge over {HOLDING} is shown."
@@ -149,26 +169,29 @@ class MarketComparison(Comparison):
         if not columns:
             return
         figure, rows = new_figure(9, 0.4 + 3.4 * len(columns)), self.axes[self.first_axis]
-        for axes, column in zip(
-            figure.subplots(len(columns), squeeze=False)[:, 0], columns, strict=True
-        ):
-            for cell in (own := [cell for cell in self.cells if cell.column == column]):
-                colour, curves = (
-                    COLOURS[rows.index(cell.row) % len(COLOURS)],
-                    drawing.gains(cell.equity.to_numpy()),
-                )
+        panels = figure.subplots(len(columns), squeeze=False)[:, 0]
+        for axes, column in zip(panels, columns, strict=True):
+            own = [cell for cell in self.cells if cell.column == column]
+            for cell in own:
+                colour = COLOURS[rows.index(cell.row) % len(COLOURS)]
+                curves = 1 + drawing.gains(cell.equity.to_numpy())
                 axes.plot(cell.dates, curves, color=colour, linewidth=0.4, alpha=0.25)
-                axes.plot(
-                    cell.dates, curves.mean(1), color=colour, linewidth=1.4, label=f" {cell.row}"
-                )
-            axes.plot(own[0].dates, drawing.gains(own[0].held), "--", **drawing.HOLDING)
-            axes.set(ylabel="return", title=column if len(columns) > 1 else "")
-            axes.yaxis.set_major_formatter(PercentFormatter(1))
+                axes.plot(cell.dates, curves.mean(1), color=colour, lw=1.4, label=f" {cell.row}")
+            for cell in {cell.held.tobytes(): cell for cell in own}.values():
+                axes.plot(cell.dates, 1 + drawing.gains(cell.held), "--", **drawing.HOLDING)
+            axes.set(ylabel="value over the starting cash", title=column * (len(columns) > 1))
+            if axes.get_ylim()[1] > LOGARITHMIC_FROM:
+                axes.set_yscale("log", base=2)
+                axes.yaxis.set_major_formatter("{x:g}")
             axes.legend(loc="upper left", bbox_to_anchor=(1, 1))
             drawing.label_dates(axes)
         yield "equity", "Out of sample: each seed, and their mean", figure
 
 
-def _columns(side: str, difference: Difference) -> dict[str, Any]:
-    keys = "mean", "low", "high", "verdict"
-    return {f"{side}_{key}": getattr(difference, key) for key in keys}
+def _columns(side: str, difference: Difference, *cells: _Cell) -> dict[str, Any]:
+    found = {
+        f"{side}_{key}": getattr(difference, key) for key in ("mean", "low", "high", "verdict")
+    }
+    if any((cell.equity.iloc[-1] <= 0).any() for cell in cells):
+        found[f"{side}_verdict"] = f"{UNKNOWN}: a seed was ruined"
+    return found

@@ -5,6 +5,7 @@ from typing import Any
 
 from stpnt_lab.config import Config
 from stpnt_lab.markets.calibration import Calibration
+from stpnt_lab.markets.cautions import cautions
 from stpnt_lab.markets.desk import Desk, Session, Trader
 from stpnt_lab.markets.folds import folds_of
 from stpnt_lab.markets.models import trading_task
@@ -57,4 +58,5 @@ def walk_forward(
     run.write_equity(test.returns())
     run.write_curves({"train": [], "valid": []})
     by_fold = [{split: x[split] for split in scores} for x in results]
-    run.write_results(results[0] | scores | {"train": facts, "folds": by_fold})
+    more = {"train": facts, "folds": by_fold, "cautions": cautions(test, desk.warm)}
+    run.write_results(results[0] | scores | more)

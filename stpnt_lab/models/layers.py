@@ -55,7 +55,16 @@ LAYERS: dict[str, type[nn.Module]] = {
 PARTS = {"gate": ("stpnt", GATES), "cell": ("ponder", CELLS)}
 
 # Handed to every class that names them, unless its entry sets them.
-SHARED: tuple[str, ...] = ("width", "heads", "decay", "plasticity", "norm", "conv", "rotary", "backend")
+SHARED: tuple[str, ...] = (
+    "width",
+    "heads",
+    "decay",
+    "plasticity",
+    "norm",
+    "conv",
+    "rotary",
+    "backend",
+)
 SHARED += ("features", "output_gate")
 LIMITS = {
     "heads": Width,

@@ -11,7 +11,7 @@ import pandas as pd
 
 from stpnt_lab import provenance
 from stpnt_lab.config import Config, ConfigSource, read_config
-from stpnt_lab.config.markets import TradingConfig
+from stpnt_lab.config.markets import DATING, TradingConfig
 from stpnt_lab.config.reading import key_of, name_of
 from stpnt_lab.config.tasks import TextConfig
 from stpnt_lab.data.corpus import load_corpus
@@ -96,6 +96,12 @@ class _Plan:
 
     def tuning(self, cell: Cell) -> list[Job]:
         tune = self.spec.tune
+        here, there = (self.configs[describe(x)].task for x in (cell, self._tuned_in(cell)))
+        for key in DATING if isinstance(here, TradingConfig) else ():
+            if getattr(here, key) != getattr(there, key, None):
+                raise UserError(
+                    f"tune.at: with another task.{key}, tuning could see the test period"
+                )
         return (
             [self._job(self._tuned_in(cell), tune.seed, lr, True) for lr in tune.lr] if tune else []
         )

@@ -158,9 +158,8 @@ def _train(
             exact = learner.precision == "float32"
             valid = progress.best_scores if exact else task.evaluate(model, "valid")
             test = task.evaluate(model, "test")
-            if experiment.study:
-                run.write_equity(experiment.study.latest.returns())
-            finish("finished", valid=valid, test=test)
+            more = {"cautions": experiment.study.keep_test(run)} if experiment.study else {}
+            finish("finished", valid=valid, test=test, **more)
     group.gather(None)
 
 

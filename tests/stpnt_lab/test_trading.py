@@ -123,7 +123,7 @@ def test_training_reads_no_price_of_validation(name, tmp_path):
     pair = [
         trained(tmp_path / str(n), *STRATEGIES[name], table=x) for n, x in enumerate([None, table])
     ]
-    assert pair[0].market["dates"]["valid"][0] == str(DATES[240].date())
+    assert pair[0].market["dates"]["valid"][0] == str(DATES[240])
     assert pair[0].market == pair[1].market
     assert pair[0].curves["train"] == pair[1].curves["train"] != []
     assert pair[0].curves["valid"] != pair[1].curves["valid"]
@@ -150,7 +150,11 @@ def test_a_moved_run_gives_its_scores_again(runs, name, tmp_path):
     moved = shutil.copytree(runs[name].folder, tmp_path / "moved")
     again, stored = stpnt_lab.evaluate(moved), runs[name].results
     assert (again["valid"], again["test"]) == (stored["valid"], stored["test"])
-    assert out_of_sample(moved).scores() == stored["test"]
+    periods = stpnt_lab.backtest(moved).scores
+    assert (periods["validation, in sample"], periods["out of sample"]) == (
+        stored["valid"],
+        stored["test"],
+    )
     curve = Run(moved).equity["strategy"]
     assert curve[-1] / 1e6 - 1 == pytest.approx(stored["test"]["total_return"])
     assert not stpnt_lab.load(moved).model.training
@@ -278,6 +282,7 @@ def test_changed_prices_are_refused_by_evaluate(runs, tmp_path):
         (["task.strategy=forest", "train.max_steps=9"], "a forest takes no budget"),
         (["task.strategy=forecaster", "agent.discount=0.5"], "task.strategy=agent"),
         (["task.strategy=forecaster", "task.length=9000"], "no labelled window"),
+        (["task.cash=100"], "not one share can be bought"),
         (["task.end=1999-01-20"], "too few for the features"),
     ],
 )
@@ -303,7 +308,8 @@ def test_a_sweep_gives_its_verdict(capsys):
     assert verdicts["base_verdict"].fillna("").tolist() == ["", "better", "cannot tell"]
     assert verdicts["edge"].tolist() == [False, True, False]
     page = Path("s/report/report.html").read_text()
-    assert "Better than volatility out of sample: return." in page and "best of 7 trials" in page
+    assert "Better than volatility out of sample: return." in page and "7 in all" in page
+    assert "0.02% commission" in page and "The test period is 2005" in page
     assert "against buy-and-hold" in capsys.readouterr().out
 
 
@@ -313,3 +319,40 @@ def test_a_walk_forward_is_tuned_before_its_first_test_period(tmp_path):
     trial, final = map(Run, stpnt_lab.sweep(sweep, "s", overrides=keys)["folder"])
     assert trial.market["dates"]["seen"][1] < final.results["test"]["first"]
     assert final.results["valid"]["last"] < final.results["test"]["first"]
+
+
+def test_a_rate_is_not_tuned_on_other_dates():
+    grid = {"task.test_from": ["2008-01-01", "2016-01-01"]}
+    tune = {"lr": [0.01], "at": {"task.test_from": "2016-01-01"}}
+    with pytest.raises(UserError, match="could see the test period"):
+        stpnt_lab.sweep({"base": "trading", "grid": grid, "tune": tune}, "s")
+
+
+def test_one_cost_changes_the_frictionless_preset_and_leaves_the_rest():
+    costs = read_config("trading", ["task.costs=frictionless", "task.costs.fee=1"]).task.costs
+    assert (costs.fee, costs.commission, costs.fill) == (1, 0, "same-close")
+
+
+def test_a_dead_tickers_last_bar_counts_once_in_the_scaler(tmp_path):
+    table = table_of().query("ticker == 'T0' or date <= @DATES[100]").copy()
+    table.loc[table.index[-1], "close"] /= 2
+    run = trained(tmp_path, *STRATEGIES["forest"], "task.features=[return]", table=table)
+    returns = table.groupby("ticker")["close"].pct_change()[table["date"] < DATES[235]]
+    assert run.market["scaler"]["centre"][0] == pytest.approx(returns.mean(), rel=0.05)
+
+
+def test_a_file_may_grow_and_a_portfolio_keeps_its_order(tmp_path):
+    run = trained(tmp_path, *STRATEGIES["mlp"], "task.tickers=[T1, T0]")
+    later = table_of(3, bars=450).query("date > @DATES[-1]")
+    grown = write(pd.concat([table_of(), later]), tmp_path / "prices.csv")
+    assert stpnt_lab.evaluate(run)["test"] == run.results["test"]
+    again = stpnt_lab.backtest(run, [grown]).sessions["out of sample"].played
+    assert again.market.tickers == ["T1", "T0"] and len(again.bars) == 150
+
+
+def test_a_table_stays_out_in_states_that_it_never_visited(tmp_path):
+    keys = *STRATEGIES["table"], "agent.levels=40", "task.shares=100000"
+    session = out_of_sample(run := trained(tmp_path, *keys))
+    values = stpnt_lab.load(run).model(torch.from_numpy(session.played.observations))[0]
+    unvisited = (values == 0).all(2).numpy()
+    assert unvisited.any() and (session.played.actions[unvisited] == 1).all()

@@ -9,14 +9,18 @@ from pathlib import Path
 import pytest
 import torch
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
+from torch.utils._python_dispatch import TorchDispatchMode
 
 import stpnt_lab
 from stpnt_lab import Run, UserError
 from stpnt_lab.config import read_config
 from stpnt_lab.config.schema import TrainConfig
+from stpnt_lab.experiment import prepare
 from stpnt_lab.models.building import build_model
 from stpnt_lab.training.muon import Muon
 from stpnt_lab.training.optimizers import build_optimizers, learning_rate
+from stpnt_lab.training.processes import Processes
+from stpnt_lab.training.trainer import Trainer
 from tasks.text import TextTask
 
 NO_DROPOUT = [f"model.dropout.{kind}=0" for kind in ("input", "word", "residual", "output")]
@@ -215,3 +219,71 @@ def test_muon_matches_torchs(dtype):
             optimizer.step()
     for a, b, first in zip(ours, theirs, start, strict=True):
         assert (a - b).norm() < 0.03 * (b - first).norm()
+
+
+def trainer_for(config, *overrides, device="cpu"):
+    settings = read_config(config, overrides)
+    experiment = prepare(settings)
+    model = build_model(settings, experiment.vocab_size)
+    return Trainer(model, experiment.task, settings, torch.device(device), Processes())
+
+
+def test_an_average_of_one_is_the_mean_of_every_step_and_is_what_is_kept(config, train):
+    trainer, seen = trainer_for(config, "train.average=1.0"), []
+    for number in range(5):
+        trainer.step(number, 0.02)
+        seen.append(trainer.learning.embedding.detach().clone())
+    torch.testing.assert_close(trainer.model.embedding, torch.stack(seen).mean(0))
+
+    run = train("train.average=0.5", "train.validations=1")
+    saved = run.checkpoint()["trainer"]
+    torch.testing.assert_close(run.weights(), dict(saved["average"]))
+    assert not torch.equal(saved["model"]["embedding"], saved["average"]["embedding"])
+    assert stpnt_lab.evaluate(run)["valid"] == run.results["valid"]
+
+
+def test_batches_cut_on_a_device_are_the_same(config, device):
+    plain, moved = (prepare(read_config(config)).task for _ in range(2))
+    moved.keep_on(torch.device(device))
+    for step in (0, 1, plain.steps_per_epoch + 2, 3):
+        torch.testing.assert_close(moved.batch(step)[:2], plain.batch(step)[:2], check_device=False)
+
+
+@pytest.mark.parametrize("layer", ["stpnt-lstm", "stpnt-delta", "retnet", "softmax"])
+def test_a_step_reads_nothing_back_from_the_device(config, layer, device):
+    keys = f"model.layers=[{layer}]", "train.average=0.1", "train.batch_size=1", "task.length=8"
+    trainer = trainer_for(config, *keys, "train.sampled_words=2", device=device)
+    trainer.step(0, 0.01)
+    if device == "cuda":
+        torch.cuda.set_sync_debug_mode("error")
+        try:
+            trainer.step(1, 0.01)
+        finally:
+            torch.cuda.set_sync_debug_mode("default")
+        return
+    called = []
+
+    class Watch(TorchDispatchMode):
+        def __torch_dispatch__(self, operator, types, args=(), kwargs=None):
+            called.append(operator.__name__)
+            return operator(*args, **(kwargs or {}))
+
+    with Watch():
+        trainer.step(1, 0.01)
+    assert "topk.default" in called
+    assert [name for name in called if name.startswith(("_local_scalar", "nonzero", "item"))] == []
+
+
+@pytest.mark.cuda
+@pytest.mark.parametrize("backend", ["auto", "fla"])
+def test_cuda_graphs_train_as_eager_mode_does(config, backend):
+    keys = [f"model.backend={backend}", "model.dropout={input: 0, word: 0, residual: 0, output: 0}"]
+    losses = []
+    for mode in ("false", "graphs"):
+        torch.manual_seed(0)
+        trainer = trainer_for(config, *keys, f"train.compile={mode}", device="cuda:0")
+        for number in range(8):
+            trainer.step(number, 0.005)
+        losses.append(torch.stack(trainer.losses))
+    assert trainer.compiled
+    torch.testing.assert_close(*losses, atol=0.02, rtol=0)

@@ -25,7 +25,7 @@ def walks(count, bars=300):
 
 
 def test_figures_of_a_curve_worked_by_hand():
-    found = metrics.summary(np.array([100.0, 80, 120, 120, 144]), YEARS, 451.2)
+    found = metrics.summary(np.array([100.0, 80, 120, 120, 144]), YEARS, 451.2, 1)
     returns = [-0.2, 0.5, 0, 0.2]
     assert found["sharpe"] == pytest.approx(np.mean(returns) / np.std(returns, ddof=1))
     assert found["max_drawdown"] == pytest.approx(0.2)  # the first step's loss
@@ -54,10 +54,32 @@ def test_the_year_has_the_bars_that_really_came(step, expected):
     assert metrics.bars_a_year(dates) == pytest.approx(expected, rel=1e-3)
 
 
+def test_a_short_period_takes_its_frequency_from_whole_weeks_or_sessions():
+    days = pd.bdate_range("2023-09-25", periods=11)
+    minutes = pd.DatetimeIndex(
+        [day + pd.Timedelta(minutes=570 + n) for day in days for n in range(390)]
+    )
+    for period in (minutes[:800], minutes[1700:2400]):  # without a weekend, and with one
+        assert metrics.bars_a_year(period, minutes) == pytest.approx(390 * 5 * 365.25 / 7)
+    assert metrics.bars_a_year(minutes[:390]) == 390 * 252
+
+
+def test_a_ticker_without_bars_gets_no_cash_and_labels_count_own_bars():
+    prices = walks(2)
+    alone = labels(prices["close"][::2], 5, 20, 0.5)
+    prices.loc[prices.index[1::2], ("close", "T1")] = np.nan
+    assert np.array_equal(labels(prices["close"], 5, 20, 0.5)[::2, 1], alone[:, 1])
+    prices.loc[prices.index[100] :, ("close", "T1")] = np.nan
+    both, one = (
+        backtest(Market(x, Terms()), BUY_AND_HOLD, range(150, 300)) for x in (prices, walks(1))
+    )
+    assert np.array_equal(both.equity, one.equity)
+
+
 def test_ruin_is_final():
     equity = np.array([100.0, 50, -10, 30, 60])
     assert metrics.returns_of(equity).tolist() == [-0.5, -1, 0, 0]
-    assert metrics.cagr(equity, YEARS) == -1
+    assert metrics.cagr(equity, 4) == -1
 
 
 def test_each_ticker_gets_an_equal_share_of_the_cash():
@@ -138,7 +160,7 @@ def test_a_forecast_is_the_models_output_on_the_window_before_it(length):
     inputs = np.random.default_rng(0).normal(size=(60, 3, 2)).astype(np.float32)
     logits, stride = forecast(model, inputs, range(21, 50), length)["logits"], (length + 1) // 2
     for bar in range(21, 50):
-        window = inputs[(bar // stride + 1) * stride - length : bar + 1]
+        window = inputs[21 + ((bar - 21) // stride + 1) * stride - length : bar + 1]
         expected = model(torch.from_numpy(window).transpose(0, 1))[0][:, -1]
         assert torch.allclose(logits[bar - 21], expected, atol=1e-5)
 

@@ -34,9 +34,15 @@ class Backtest:
     def dates(self) -> pd.DatetimeIndex:
         return self.market.dates[self.bars.start : self.bars.stop]
 
+    @property
+    def frequency(self) -> float:
+        return metrics.bars_a_year(self.dates, self.market.dates)
+
     def scores(self, copy: int = 0) -> dict[str, float]:
         own = slice(self.delays[copy], None)
-        figures = metrics.summary(self.equity[own, copy], self.dates[own], self.traded[copy])
+        dates, traded = self.dates[own], self.traded[copy]
+        frequency = metrics.bars_a_year(dates, self.market.dates)
+        figures = metrics.summary(self.equity[own, copy], dates, traded, frequency)
         return figures | {"costs": float(self.paid[copy])}
 
     def trades(self) -> pd.DataFrame:
@@ -66,7 +72,7 @@ def backtest(
 ) -> Backtest:
     """A copy waits in cash for its `delays` bars, and pays its `frictions` times the costs.
 
-    Where an account holds one asset, each ticker gets an account with an equal share of the cash.
+    Where an account holds one asset, the tickers that have bars get equal shares of the cash.
     """
     if not 0 <= bars.start < bars.stop - 2 <= len(market.dates) - 2:
         raise ValueError("a backtest needs three or more bars, all within the prices")
@@ -74,8 +80,9 @@ def backtest(
     copies, tickers, steps = len(delays), len(market.tickers), len(bars) - 1
     each = tickers // market.stocks
     book = Accounts(market, copies * each, features, unit)
-    own_ticker, cash = np.tile(np.arange(each), copies), market.terms.cash / each
-    book.open(slice(None), bars.start, bars[-1], own_ticker, cash)
+    listed = market.prices["close"].iloc[bars.start : bars.stop].notna().any().to_numpy()
+    cash = market.terms.cash * np.tile(listed / listed.sum() if each > 1 else 1, copies)
+    book.open(slice(None), bars.start, bars[-1], np.tile(np.arange(each), copies), cash)
     book.accounts["friction"] = frictions.repeat(each)
 
     values, orders = book.accounts["value"], book.actions.reshape(copies, tickers)

@@ -6,14 +6,22 @@ import pandas as pd
 from trading.agents.protocols import Array
 from trading.market.accounts import YEAR
 
-
-def years_of(dates: pd.DatetimeIndex) -> float:
-    return float((dates[-1] - dates[0]) / YEAR)
+WEEK, SATURDAY = pd.Timedelta(days=7), 5
 
 
-def bars_a_year(dates: pd.DatetimeIndex) -> float:
-    """As they really came: 252 for an exchange's days, 365 for a coin's, far more for minutes."""
-    return (len(dates) - 1) / years_of(dates)
+def bars_a_year(dates: pd.DatetimeIndex, around: pd.DatetimeIndex | None = None) -> float:
+    """As they really came: 252 for an exchange's days, 365 for a coin's, far more for minutes.
+
+    Under a quarter, one weekend more or less would swing the count. It then comes from the dates
+    `around` these, and from whole weeks of them, or failing that from whole days.
+    """
+    if dates[-1] - dates[0] >= YEAR / 4:
+        return float((len(dates) - 1) / ((dates[-1] - dates[0]) / YEAR))
+    dates = dates if around is None else around
+    if weeks := (dates[-1] - dates[0]) // WEEK * WEEK:
+        return float((dates < dates[0] + weeks).sum() * (YEAR / weeks))
+    days = 365.25 if (dates.day_of_week == SATURDAY).any() else 252
+    return float(dates.normalize().value_counts().max() * days)
 
 
 def returns_of(equity: Array) -> Array:
@@ -56,20 +64,22 @@ def after_fees(
     return np.concatenate(kept)
 
 
-def cagr(equity: Array, dates: pd.DatetimeIndex) -> float:
+def cagr(equity: Array, years: float) -> float:
     with np.errstate(over="ignore"):  # a good hour, compounded over a year
-        return float(np.prod(1 + returns_of(equity)) ** (1 / years_of(dates)) - 1)
+        return float(np.prod(1 + returns_of(equity)) ** (1 / years) - 1)
 
 
-def summary(equity: Array, dates: pd.DatetimeIndex, traded: float) -> dict[str, float]:
+def summary(
+    equity: Array, dates: pd.DatetimeIndex, traded: float, frequency: float
+) -> dict[str, float]:
     """`traded` is the value of all purchases and sales."""
-    net = after_fees(equity, dates)
+    net, years = after_fees(equity, dates), (len(equity) - 1) / frequency
     return {
-        "sharpe": float(sharpe(returns_of(equity), bars_a_year(dates))),
+        "sharpe": float(sharpe(returns_of(equity), frequency)),
         "total_return": float(equity[-1] / equity[0] - 1),
-        "cagr": cagr(equity, dates),
+        "cagr": cagr(equity, years),
         "max_drawdown": float(drawdown(equity).max()),
-        "turnover": float(traded / equity.clip(min=0).mean() / years_of(dates)),
+        "turnover": float(traded / equity.clip(min=0).mean() / years),
         "return_after_fees": float(net[-1] / net[0] - 1),
-        "cagr_after_fees": cagr(net, dates),
+        "cagr_after_fees": cagr(net, years),
     }

@@ -6,8 +6,8 @@ from pydantic import BaseModel, ConfigDict, Field, model_validator
 
 Cost = Annotated[float, Field(ge=0, le=0.2, strict=True)]
 
-FRICTIONLESS = {"fill": "same-close", "volume_share": None}
-FRICTIONLESS_FEES = dict.fromkeys(["commission", "fee", "impact", "borrow"], 0.0)
+FRICTIONLESS: dict[str, Any] = {"fill": "same-close", "volume_share": None}
+FRICTIONLESS |= dict.fromkeys(["commission", "fee", "impact", "borrow"], 0.0)
 
 
 class Costs(BaseModel):
@@ -25,7 +25,7 @@ class Costs(BaseModel):
     def _preset(cls, given: Any) -> Any:
         if isinstance(given, str) and given != "frictionless":
             raise ValueError("should be frictionless, or hold keys such as commission")
-        return FRICTIONLESS | FRICTIONLESS_FEES if isinstance(given, str) else given
+        return FRICTIONLESS if isinstance(given, str) else given
 
 
 class Terms(BaseModel):

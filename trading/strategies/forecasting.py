@@ -22,15 +22,17 @@ def labels(closes: pd.DataFrame, horizon: int, window: int, band: float) -> Arra
     """[bars, tickers]: is the return over the next `horizon` bars below, within or above the band?
 
     The band is the mean ± `band` deviations of the last `window` such returns that had ended.
+    Both counts are of the ticker's own bars.
     """
-    known = closes.ffill()
-    ended = known / known.shift(horizon) - 1
-    trailing = ended.rolling(window)
-    excess = (ended.shift(-horizon) - trailing.mean()).to_numpy()
-    width = band * trailing.std().to_numpy()
-    classes = STAY + (excess > width).astype(int) - (excess < -width)
-    are_traded = (closes.notna() & closes.shift(-horizon).notna()).to_numpy()
-    return np.where(are_traded & np.isfinite(excess), classes, NO_LABEL)
+    found = np.full(closes.shape, NO_LABEL)
+    for place, ticker in enumerate(closes):
+        own = closes[ticker].dropna()
+        ended = own / own.shift(horizon) - 1
+        trailing = ended.rolling(window)
+        excess, width = ended.shift(-horizon) - trailing.mean(), band * trailing.std()
+        classes = STAY + (excess > width).astype(int) - (excess < -width)
+        found[closes[ticker].notna(), place] = classes.where(excess.notna(), NO_LABEL)
+    return found
 
 
 class ForecastTask:
@@ -68,11 +70,10 @@ def forecast(model: Any, features: Array, bars: range, length: int) -> Trace:
     """`logits` and the model's trace, each [bars, tickers, ...].
 
     Windows overlap by half, so each bar has at least half the history that training gave, and
-    never more than all of it. They are laid from bar 0, so the period does not change a forecast.
+    never more than all of it. They are laid from the period's first bar, wherever the file begins.
     """
     stride, tickers = (length + 1) // 2, features.shape[1]
-    first = bars.start // stride * stride
-    times = np.arange(first, bars.stop, stride)[:, None] + np.arange(stride - length, stride)
+    times = np.arange(bars.start, bars.stop, stride)[:, None] + np.arange(stride - length, stride)
     device, parts = next(model.parameters()).device, []
     for some in np.array_split(times, min(len(times), 1 + times.size * tickers // BARS_AT_ONCE)):
         inside = (some >= 0) & (some < bars.stop)
@@ -84,13 +85,13 @@ def forecast(model: Any, features: Array, bars: range, length: int) -> Trace:
                 for name, x in (trace | {"logits": logits.float()}).items()
             }
         )
-    wanted = slice(bars.start - first, bars.stop - first)
-    return {name: torch.cat([part[name] for part in parts])[wanted] for name in parts[0]}
+    return {name: torch.cat([part[name] for part in parts])[: len(bars)] for name in parts[0]}
 
 
 def forecast_scores(forecasts: Trace, classes: Array) -> Scores:
     targets = torch.from_numpy(classes)
-    asked = targets != NO_LABEL
+    if not (asked := targets != NO_LABEL).any():
+        return {}
     logits, targets, steps = forecasts["logits"][asked], targets[asked], ponder_steps(forecasts)
     return {
         "loss": float(F.cross_entropy(logits.double(), targets)),
