@@ -10,10 +10,12 @@ from torch import Tensor
 
 from benchmarks.timing import print_table, race, start
 from stpnt import Stack, layers
-from stpnt.ops import plastic_attention
+from stpnt.ops import delta_attention, plastic_attention
 
 SHAPES = [(32, 128, 4, 32), (16, 256, 4, 64), (4, 1024, 4, 64), (1, 8192, 4, 64)]
 OTHER_SHAPES = [(1, 16, 2, 16), (64, 32, 2, 16), (7, 333, 3, 48), (8, 512, 2, 128)]
+EDGE_SHAPES = [(1, 1, 4, 32), (64, 1, 4, 32), (8, 2, 4, 32), (1, 1024, 1, 128), (2, 256, 2, 256)]
+EDGE_SHAPES += [(1, 512, 1, 512)]
 DEPTH = 2
 
 Operator = Callable[..., Tensor]
@@ -56,6 +58,32 @@ def alone(shape: tuple[int, ...], device: torch.device) -> dict[str, object]:
     best_peer = min(times[name] for name in peers(device))
     gains = {"gain": best_peer / times["ours"], "gain, V=K+1": best_peer / times["ours, V=K+1"]}
     return {"B,T,H,K": shape, **{name: f"{ms:.2f}" for name, ms in times.items()}, **gains}
+
+
+def choices(shape: tuple[int, ...], device: torch.device) -> dict[str, object]:
+    """Is the back end that `auto` picks the fastest, for both rules?"""
+    q, k, v = torch.randn(3, *shape, device=device)
+    inputs = q, F.normalize(k, dim=-1), v, -0.1 * torch.rand(*shape[:3], 1, device=device)
+    rules = {
+        "add": (plastic_attention, inputs),
+        "delta": (delta_attention, (*inputs, v[..., 0].sigmoid())),
+    }
+    names = [
+        "auto",
+        "chunked",
+        *["cpu"] * (device.type == "cpu"),
+        *["reference"] * (shape[1] <= 16),
+    ]
+    row: dict[str, object] = {"B,T,H,K": shape}
+    for rule, (operator, given) in rules.items():
+
+        def call(*inputs: Tensor, operator: Callable = operator, **options: str) -> Tensor:
+            return operator(*inputs, **options)[0]
+
+        times = race({x: both_passes(partial(call, backend=x), *given) for x in names}, 7)
+        row[rule] = ", ".join(f"{name} {ms:.2f}" for name, ms in times.items())
+        row[f"{rule}: auto over the best"] = times.pop("auto") / min(times.values())
+    return row
 
 
 def inside_a_step(shape: tuple[int, ...], device: torch.device) -> dict[str, object]:
@@ -107,5 +135,6 @@ def _operator_time(step: Callable[[], None], repeats: int = 3) -> float:
 if __name__ == "__main__":
     device = start(__doc__)
     print_table([alone(shape, device) for shape in SHAPES + OTHER_SHAPES])
+    print_table([choices(shape, device) for shape in SHAPES[:2] + OTHER_SHAPES + EDGE_SHAPES])
     print(f"Inside a float32 training step of {DEPTH} `stpnt-context` blocks:\n")
     print_table([inside_a_step(shape, device) for shape in SHAPES])

@@ -75,15 +75,14 @@ def _attend(
 def _back_end(name: str, q: Tensor, V: int, is_delta: bool) -> Callable[..., tuple[Tensor, Tensor]]:
     """Numba and fla load only when they are used."""
     if name == "auto":
-        fits = q.is_cpu and max(q.shape[-1], V) <= MAX_FUSED_HEAD and not is_delta
+        fits = q.is_cpu and max(q.shape[-1], V) <= MAX_FUSED_HEAD
         name = "cpu" if fits else "reference" if q.shape[1] <= 2 else "chunked"
     if name == "cpu":
-        if not q.is_cpu or is_delta:
-            what = "the delta rule" if is_delta else f"on {q.device}"
-            raise ValueError(f"the cpu back end cannot run {what}; use 'chunked'")
-        from stpnt.ops.cpu import fused
+        if not q.is_cpu:
+            raise ValueError(f"the cpu back end cannot run on {q.device}; use 'chunked'")
+        from stpnt.ops import cpu, delta_cpu
 
-        return fused
+        return delta_cpu.fused_delta if is_delta else cpu.fused
     if name == "fla":
         from stpnt.ops import fla
 

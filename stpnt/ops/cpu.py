@@ -150,11 +150,11 @@ def _backward_kernel(K: int, V: int, per_channel: int) -> Kernel:
     return kernel
 
 
-def _sizes(q: Tensor, v: Tensor, log_decay: Tensor) -> tuple[int, int, int]:
+def sizes_of(q: Tensor, v: Tensor, log_decay: Tensor) -> tuple[int, int, int]:
     return q.shape[-1], v.shape[-1], int(log_decay.shape[-1] > 1)
 
 
-def _scratch(state: Tensor, matrices: int) -> Tensor:
+def scratch_for(state: Tensor, matrices: int) -> Tensor:
     """Working matrices for each thread, with every row on a cache-line boundary."""
     B, H, K, V = state.shape
     side = max(K, V)
@@ -167,24 +167,24 @@ def fused(
 ) -> tuple[Tensor, Tensor]:
     outputs = blank(v, state)
     inputs = q, k, v, log_decay.exp(), state
-    launch(_forward_kernel, _sizes(q, v, log_decay), *inputs, *outputs, _scratch(state, 1))
+    launch(_forward_kernel, sizes_of(q, v, log_decay), *inputs, *outputs, scratch_for(state, 1))
     return outputs
 
 
 @torch.library.custom_op("stpnt::plastic_attention_backward", mutates_args=(), device_types="cpu")
-def _fused_backward(
+def fused_backward(
     q: Tensor, k: Tensor, v: Tensor, log_decay: Tensor, state: Tensor, dout: Tensor, dfinal: Tensor
 ) -> tuple[Tensor, Tensor, Tensor, Tensor, Tensor]:
     gradients = blank(q, k, v, log_decay, state)
     inputs = q, k, v, log_decay.exp(), state, dout, dfinal
-    scratch = _scratch(state, 4 + q.shape[1] // ANCHOR_EVERY)
-    launch(_backward_kernel, _sizes(q, v, log_decay), *inputs, *gradients, scratch)
+    scratch = scratch_for(state, 4 + q.shape[1] // ANCHOR_EVERY)
+    launch(_backward_kernel, sizes_of(q, v, log_decay), *inputs, *gradients, scratch)
     return gradients
 
 
 fused.register_fake(lambda q, k, v, log_decay, state: blank(v, state))
-_fused_backward.register_fake(lambda *tensors: blank(*tensors[:5]))
+fused_backward.register_fake(lambda *tensors: blank(*tensors[:5]))
 fused.register_autograd(
-    lambda ctx, *gradients: _fused_backward(*ctx.saved_tensors, *gradients),
+    lambda ctx, *gradients: fused_backward(*ctx.saved_tensors, *gradients),
     setup_context=lambda ctx, inputs, output: ctx.save_for_backward(*inputs),
 )

@@ -2,6 +2,7 @@
 
 import bisect
 import math
+from collections.abc import Sequence
 
 import torch
 
@@ -38,14 +39,16 @@ def fit_size(config: Config, size: Size) -> Config:
         build_stack(config, vocab_size)  # a bad cell is reported before any run starts
         return config
 
-    def sized(value: int) -> Config:
+    def sized(value: float) -> Config:
         return read_config(config.model_dump(), [f"{size.key}={value}"])
 
-    def too_large(value: int) -> bool:
+    def too_large(value: float) -> bool:
         parameters, memory = measure(sized(value), vocab_size)
         return parameters > (size.parameters or math.inf) or memory > (size.state_bytes or math.inf)
 
-    values = range(_step(config, size.key), LARGEST + 1, _step(config, size.key))
+    values: Sequence[float] = range(_step(config, size.key), LARGEST + 1, _step(config, size.key))
+    if size.key == "model.mlp_ratio":  # one hidden unit at a time
+        values = [units / config.model.width for units in range(1, 64 * config.model.width)]
     fitting = bisect.bisect_left(values, True, key=too_large)
     if fitting == 0:
         raise UserError(f"even {size.key}={values[0]} is over the size budget")
@@ -61,7 +64,8 @@ def _step(config: Config, key: str) -> int:
     model = config.model
     return math.lcm(
         *(
-            entry.get("heads", model.heads) * (2 if entry["kind"] == "softmax" else 1)
+            entry.get("heads", model.heads)
+            * (2 if entry["kind"] == "softmax" or entry.get("rotate") else 1)
             for entry in model.layers
         )
     )

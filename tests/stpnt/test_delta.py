@@ -5,7 +5,7 @@ import torch.nn.functional as F
 from stpnt import layers
 from stpnt.ops import delta_attention
 
-back_ends = pytest.mark.parametrize("backend", ["reference", "chunked"])
+back_ends = pytest.mark.parametrize("backend", ["reference", "chunked", "auto"])
 
 
 def random_case(T, per_channel, device):

@@ -1,0 +1,82 @@
+"""The delta rule on a CPU: one loop finds what each token writes, and `cpu.fused` does the rest.
+
+    e_t = v_t - S'_tᵀ k_t        u_t = β_t e_t        S_t = S'_t + k_t u_tᵀ
+
+The whole gradient of u, through the later errors too, solves the same recurrence from the end.
+"""
+
+from typing import Any
+
+import torch
+from numba import prange
+from torch import Tensor
+
+from stpnt.ops.cpu import fused, fused_backward, scratch_for, sizes_of
+from stpnt.ops.jit import Array, Kernel, blank, launch, share
+from stpnt.ops.simd import full_like, load, store
+
+
+def _errors_kernel(K: int, V: int, per_channel: int) -> Kernel:
+    def kernel(
+        k: Array, v: Array, decay: Array, beta: Array, state: Array, errors: Array, scratch: Array
+    ) -> None:
+        B, T, H, _ = k.shape
+        for worker in prange(len(scratch)):
+            S = scratch[worker, 0]
+            for job in share(worker, len(scratch), B * H):
+                b, h = divmod(job, H)
+                for i in range(K):
+                    store(S, (i,), load(state, (b, h, i), V))
+                u = full_like(load(S, (0,), V), 0)
+                for t in range(T):
+                    # The last token's write waits until now, so that S is passed over only once.
+                    known = other = full_like(u, 0)
+                    for i in range(K):
+                        written = load(S, (i,), V) + k[b, max(t - 1, 0), h, i] * u
+                        faded = written * decay[b, t, h, i if per_channel else 0]
+                        known, other = other, known + k[b, t, h, i] * faded
+                        store(S, (i,), faded)
+                    error = load(v, (b, t, h), V) - known - other
+                    store(errors, (b, t, h), error)
+                    u = beta[b, t, h] * error
+
+    return kernel
+
+
+@torch.library.custom_op("stpnt::delta_writes", mutates_args=(), device_types="cpu")
+def _writes(
+    k: Tensor, v: Tensor, log_decay: Tensor, beta: Tensor, state: Tensor
+) -> tuple[Tensor, Tensor]:
+    """u and e."""
+    (errors,) = blank(v)
+    inputs = k, v, log_decay.exp(), beta, state
+    launch(_errors_kernel, sizes_of(k, v, log_decay), *inputs, errors, scratch_for(state, 1))
+    return (errors * beta[..., None]).contiguous(), errors
+
+
+def _save(ctx: Any, inputs: tuple[Tensor, ...], output: tuple[Tensor, ...]) -> None:
+    ctx.save_for_backward(*inputs, *output)
+    ctx.mark_non_differentiable(output[1])
+
+
+def _backward(ctx: Any, du: Tensor, _: Tensor) -> tuple[Tensor, ...]:
+    k, _, log_decay, beta, state, u, errors = ctx.saved_tensors
+    nothing, backwards = torch.zeros_like(state), (k, du, log_decay.roll(-1, 1), beta)
+    dv, du = (x.flip(1) for x in _writes(*(x.flip(1) for x in backwards), nothing))
+    # S'ᵀk is what the plain operator reads with q = k, less the token's own write.
+    dq, dk, _, dlog_decay, dstate = fused_backward(k, k, u, log_decay, state, -dv, nothing)
+    dk = dq + dk + 2 * k * (u * dv).sum(-1, keepdim=True)
+    return dk, dv, dlog_decay, (du * errors).sum(-1), dstate
+
+
+_writes.register_fake(lambda k, v, *rest: blank(v, v))
+_writes.register_autograd(_backward, setup_context=_save)
+
+
+def fused_delta(
+    q: Tensor, k: Tensor, v: Tensor, log_decay: Tensor, state: Tensor, beta: Tensor
+) -> tuple[Tensor, Tensor]:
+    result: tuple[Tensor, Tensor] = fused(
+        q, k, _writes(k, v, log_decay, beta, state)[0], log_decay, state
+    )
+    return result
