@@ -1,5 +1,6 @@
 """Run the CUDA tests and the benchmarks on a GPU, and write all that they print to one file."""
 
+import argparse
 import subprocess
 import sys
 import time
@@ -7,13 +8,22 @@ from pathlib import Path
 
 import torch
 
-REPORT = Path("benchmarks/results/gpu-check.md")
-# With the seconds that each may take: under 8 minutes in all.
-PARTS = [
-    (["pytest", "-m", "cuda", "-q", "--tb=short"], 200),
-    (["benchmarks.attention", "--device", "cuda"], 60),
-    (["benchmarks.language_model", "--device", "cuda"], 200),
-]
+from benchmarks.gpu_models import CONTESTS, SECONDS_A_CONTEST
+
+RESULTS = Path("benchmarks/results")
+PYTEST = ["pytest", "-m", "cuda", "-q", "--tb=short", "--show-capture=no"]
+# Without its library each of these collects nothing, which pytest counts as a failure.
+FLA, SCANS = "tests/stpnt/test_fla.py", "tests/stpnt/test_triton_scans.py"
+# With the seconds that each may take: under 10 minutes each.
+PARTS = {
+    "tests": ([*PYTEST, f"--ignore={FLA}", f"--ignore={SCANS}"], 570),
+    "scans": ([*PYTEST, SCANS], 400),
+    "fla-plastic": ([*PYTEST, FLA, "-k", "not delta"], 570),
+    "fla-delta": ([*PYTEST, FLA, "-k", "delta"], 570),
+    "attention": (["benchmarks.attention", "--device", "cuda"], 60),
+    "language-model": (["benchmarks.language_model", "--device", "cuda"], 200),
+    **{name: (["benchmarks.gpu_models", name], SECONDS_A_CONTEST + 30) for name in CONTESTS},
+}
 
 
 def run_parts(parts: list[tuple[list[str], int]], report: Path) -> bool:
@@ -34,8 +44,15 @@ def run_parts(parts: list[tuple[list[str], int]], report: Path) -> bool:
 
 
 if __name__ == "__main__":
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("parts", nargs="*", help=f"all by default: {', '.join(PARTS)}")
+    names = parser.parse_args().parts
+    if unknown := [name for name in names if name not in PARTS]:
+        parser.error(f"there is no part {unknown[0]!r}: choose from {', '.join(PARTS)}")
     if not torch.cuda.is_available():
         sys.exit(f"torch {torch.__version__} sees no GPU, so nothing was checked")
-    passed = run_parts(PARTS, REPORT)
-    print(f"{REPORT.read_text('utf-8')}Written to {REPORT}")
+    report = RESULTS / f"{'-'.join(['gpu-check', *names])}.md"
+    print(f"Writing to {report}", flush=True)
+    passed = run_parts([PARTS[name] for name in names or PARTS], report)
+    print(f"{report.read_text('utf-8')}Written to {report}")
     sys.exit(0 if passed else 1)

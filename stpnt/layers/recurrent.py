@@ -43,8 +43,11 @@ class LSTMCore(nn.Module):
 
     def forward(self, x: Tensor, state: State) -> tuple[Tensor, State]:
         h, c = [self.bias.new_zeros(len(x), self.size)] * 2 if state is None else state
-        if x.is_cpu and self.size <= MAX_FUSED_CELL:
-            from stpnt.ops.lstm import lstm_scan  # Numba loads only when it is used
+        if self.size <= MAX_FUSED_CELL and (x.is_cpu or (x.is_cuda and self.backend == "fla")):
+            if x.is_cpu:  # Numba and Triton load only when they are used
+                from stpnt.ops.lstm import lstm_scan
+            else:
+                from stpnt.ops.lstm_triton import lstm_scan
 
             return lstm_scan(F.linear(x, self.weight_ih) + self.bias, self.weight_hh, h, c)
         if torch.compiler.is_compiling():  # it would unroll every step

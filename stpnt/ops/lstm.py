@@ -4,6 +4,7 @@
     c_t = σ(f) c_{t-1} + σ(i) tanh(g)        h_t = σ(o) tanh(c_t)
 
 `drive` [B,T,4C] is the input's share, bias included; `weight` [4C,C] is laid out as in `nn.LSTM`.
+`lstm_triton` gives the same operators their CUDA kernels.
 """
 
 from typing import Any
@@ -78,21 +79,21 @@ def _lstm_backward_kernel(C: int) -> Kernel:
     return kernel
 
 
-def _blank_scan(drive: Tensor, weight: Tensor, h: Tensor, c: Tensor) -> tuple[Tensor, ...]:
+def blank_scan(drive: Tensor, weight: Tensor, h: Tensor, c: Tensor) -> tuple[Tensor, ...]:
     shape = (drive.shape[0], drive.shape[1] + 1, weight.shape[1])
     return drive.new_empty(shape), drive.new_empty(shape), drive.new_empty(drive.shape)
 
 
 @torch.library.custom_op("stpnt::lstm", mutates_args=(), device_types="cpu")
-def _scan(drive: Tensor, weight: Tensor, h: Tensor, c: Tensor) -> tuple[Tensor, Tensor, Tensor]:
-    hidden, cells, gates = _blank_scan(drive, weight, h, c)
+def scan(drive: Tensor, weight: Tensor, h: Tensor, c: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+    hidden, cells, gates = blank_scan(drive, weight, h, c)
     hidden[:, 0], cells[:, 0] = h, c
     launch(_lstm_forward_kernel, (weight.shape[1],), drive, weight.T, hidden, cells, gates)
     return hidden, cells, gates
 
 
 @torch.library.custom_op("stpnt::lstm_backward", mutates_args=(), device_types="cpu")
-def _scan_backward(
+def scan_backward(
     weight: Tensor, cells: Tensor, gates: Tensor, dhidden: Tensor, dcells: Tensor
 ) -> tuple[Tensor, Tensor, Tensor]:
     gradients = blank(gates, cells[:, 0], cells[:, 0])
@@ -107,13 +108,13 @@ def _save(ctx: Any, inputs: tuple[Tensor, ...], output: tuple[Tensor, ...]) -> N
 
 def _backward(ctx: Any, dhidden: Tensor, dcells: Tensor, _: Tensor) -> tuple[Tensor, ...]:
     weight, hidden, cells, gates = ctx.saved_tensors
-    ddrive, dh, dc = _scan_backward(weight, cells, gates, dhidden, dcells)
+    ddrive, dh, dc = scan_backward(weight, cells, gates, dhidden, dcells)
     return ddrive, ddrive.flatten(0, 1).T @ hidden[:, :-1].flatten(0, 1), dh, dc
 
 
-_scan.register_fake(_blank_scan)
-_scan_backward.register_fake(lambda _, cells, gates, *rest: blank(gates, cells[:, 0], cells[:, 0]))
-_scan.register_autograd(_backward, setup_context=_save)
+scan.register_fake(blank_scan)
+scan_backward.register_fake(lambda _, cells, gates, *rest: blank(gates, cells[:, 0], cells[:, 0]))
+scan.register_autograd(_backward, setup_context=_save)
 
 
 def lstm_scan(
@@ -122,5 +123,5 @@ def lstm_scan(
     """Every h_t [B,T,C] and the last (h, c), from the first (h, c), each [B,C]."""
     if not h.shape == c.shape == (len(drive), weight.shape[1]):
         raise ValueError(f"an LSTM state of shape {list(h.shape)} does not fit this batch and cell")
-    hidden, cells, _ = _scan(drive.to(weight.dtype), weight, h, c)
+    hidden, cells, _ = scan(drive.to(weight.dtype), weight, h, c)
     return hidden[:, 1:], (hidden[:, -1], cells[:, -1])

@@ -1,6 +1,7 @@
 """`stpn_reference` as one fused CPU loop for each sequence, with its own backward pass.
 
 The backward pass recomputes one sequence's fast weights at a time, so none are kept for the batch.
+`stpn_triton` gives the same operators their CUDA kernels.
 """
 
 from typing import Any
@@ -110,17 +111,17 @@ def _stpn_backward_kernel(width: int, N: int) -> Kernel:
     return kernel
 
 
-def _blank_scan(x: Tensor, weight: Tensor, *rest: Tensor) -> tuple[Tensor, ...]:
+def blank_scan(x: Tensor, weight: Tensor, *rest: Tensor) -> tuple[Tensor, ...]:
     (B, T, _), N = x.shape, len(weight)
     return x.new_empty(B, T + 1, N), x.new_empty(B, T, N), x.new_empty(B, T, N), *blank(rest[-1])
 
 
 @torch.library.custom_op("stpnt::stpn", mutates_args=(), device_types="cpu")
-def _scan(
+def scan(
     x: Tensor, weight: Tensor, bias: Tensor, decay: Tensor, gain: Tensor, h: Tensor, fast: Tensor
 ) -> tuple[Tensor, Tensor, Tensor, Tensor]:
     """h from h_0 on, 1 / n, G u / n, and the last F."""
-    hidden, shrink, drive, last = _blank_scan(x, weight, fast)
+    hidden, shrink, drive, last = blank_scan(x, weight, fast)
     hidden[:, 0] = h
     last.copy_(fast)
     scratch = x.new_empty(workers(len(x)), weight.shape[1] + 32)  # threads share no cache line
@@ -139,7 +140,7 @@ def _scan(
 
 
 @torch.library.custom_op("stpnt::stpn_backward", mutates_args=(), device_types="cpu")
-def _scan_backward(
+def scan_backward(
     x: Tensor, weight: Tensor, decay: Tensor, gain: Tensor, fast: Tensor,
     hidden: Tensor, shrink: Tensor, drive: Tensor, dhidden: Tensor, dlast: Tensor,
 ) -> tuple[Tensor, Tensor, Tensor, Tensor, Tensor]:  # fmt: skip
@@ -153,7 +154,7 @@ def _scan_backward(
     return dx, dh, dfast, dtables.sum(0), dbias[:, :N].sum(0)
 
 
-@_scan_backward.register_fake
+@scan_backward.register_fake
 def _(x: Tensor, weight: Tensor, *rest: Tensor) -> tuple[Tensor, ...]:
     N, D = weight.shape
     shapes = x.shape, (len(x), N), (len(x), N, D), (3, N, D), (N,)
@@ -167,13 +168,13 @@ def _save(ctx: Any, inputs: tuple[Tensor, ...], output: tuple[Tensor, ...]) -> N
 
 
 def _backward(ctx: Any, dhidden: Tensor, *rest: Tensor) -> tuple[Tensor, ...]:
-    dx, dh, dfast, dtables, dbias = _scan_backward(*ctx.saved_tensors, dhidden, rest[-1])
+    dx, dh, dfast, dtables, dbias = scan_backward(*ctx.saved_tensors, dhidden, rest[-1])
     dweight, ddecay, dgain = dtables.unbind()
     return dx, dweight, dbias, ddecay, dgain, dh, dfast
 
 
-_scan.register_fake(_blank_scan)
-_scan.register_autograd(_backward, setup_context=_save)
+scan.register_fake(blank_scan)
+scan.register_autograd(_backward, setup_context=_save)
 
 
 def stpn_fused(
@@ -182,5 +183,5 @@ def stpn_fused(
     (B, _, width), (N, D) = x.shape, weight.shape
     if (width + N, h.shape, fast.shape) != (D, (B, N), (B, N, D)):
         raise ValueError(f"an input {list(x.shape)} or state {list(fast.shape)} does not fit")
-    hidden, shrink, _, last = _scan(x, weight, bias, decay, gain, h, fast)
+    hidden, shrink, _, last = scan(x, weight, bias, decay, gain, h, fast)
     return hidden[:, 1:], shrink.reciprocal(), last

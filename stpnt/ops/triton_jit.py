@@ -1,0 +1,34 @@
+"""What the Triton scans share. One program runs one sequence, with its state in registers."""
+
+from typing import Any, TypeAlias
+
+import torch
+import triton
+import triton.language as tl
+from torch import Tensor
+
+Value: TypeAlias = tl.tensor  # a pointer, a number or a block. The compiler refuses other names
+
+# One compiled kernel serves every length.
+kernel = triton.jit(do_not_specialize=["T"])
+
+
+@triton.jit
+def tanh(x: Value) -> Value:
+    """The interpreter has no libdevice, and the tests should run what a GPU runs."""
+    return 2 * tl.sigmoid(2 * x) - 1
+
+
+def launch(program: Any, T: int, sizes: dict[str, int], *tensors: Tensor) -> None:
+    """One program for each row of the first tensor. Those that it writes must be contiguous."""
+    dtypes = {x.dtype for x in tensors}
+    if dtypes not in ({torch.float32}, {torch.float64}):
+        raise ValueError(f"a Triton scan takes all float32 or all float64, not {dtypes}")
+    with torch.cuda.device_of(tensors[0]):  # Triton launches on the current device
+        program[(len(tensors[0]),)](*(x.contiguous() for x in tensors), T, **sizes)
+
+
+def tile(rows: int, columns: int) -> dict[str, int]:
+    """A block that holds a matrix, and warps enough for 8 entries a thread, as far as they go."""
+    ROWS, COLUMNS = triton.next_power_of_2(rows), triton.next_power_of_2(columns)
+    return {"ROWS": ROWS, "COLUMNS": COLUMNS, "num_warps": min(max(ROWS * COLUMNS // 256, 1), 16)}

@@ -1,0 +1,136 @@
+"""The Triton scans against `nn.LSTM` and STPN-RNN's loop: on a GPU, and under the interpreter."""
+
+import copy
+import os
+import subprocess
+import sys
+
+import pytest
+import torch
+
+from stpnt import layers
+from stpnt.ops.stpn import stpn_reference
+
+triton = pytest.importorskip("triton")
+
+from stpnt.ops import lstm_triton, stpn_triton  # noqa: E402
+
+INTERPRETED = os.environ.get("TRITON_INTERPRET") == "1"
+compiler = pytest.mark.skipif(INTERPRETED, reason="needs Triton's compiler")
+
+
+@compiler
+def test_under_the_interpreter():
+    """Triton chooses between interpreting and compiling when it is imported."""
+    command = [sys.executable, "-m", "pytest", "-q", "-m", "not cuda", __file__]
+    settings = os.environ | {"TRITON_INTERPRET": "1"}
+    done = subprocess.run(command, env=settings, capture_output=True, text=True)
+    assert done.returncode == 0 and "passed" in done.stdout, done.stdout + done.stderr
+
+
+@pytest.fixture
+def device(device, monkeypatch):
+    if device == "cpu":
+        if not INTERPRETED:
+            pytest.skip("runs in test_under_the_interpreter")
+        for module in (lstm_triton, stpn_triton):  # in place of Numba's kernels
+            monkeypatch.setitem(module.scan._backend_fns, "cpu", module.forward)
+            monkeypatch.setitem(module.scan_backward._backend_fns, "cpu", module.backward)
+    return device
+
+
+def assert_same(got, inputs, wanted, exact, tolerance):
+    upstream = [torch.randn_like(x) for x in wanted]
+    got = *got, *torch.autograd.grad(got, inputs, [x.to(got[0]) for x in upstream])
+    wanted = *wanted, *torch.autograd.grad(wanted, exact, upstream)
+    for a, b in zip(got, wanted, strict=True):
+        assert a.shape == b.shape and (a.cpu() - b).norm() <= tolerance * b.norm()
+
+
+def both(shapes, device, dtype):
+    exact = [(0.5 * torch.randn(shape)).double().requires_grad_() for shape in shapes]
+    return [x.detach().to(device, dtype).requires_grad_() for x in exact], exact
+
+
+precisions = pytest.mark.parametrize(
+    "dtype, tolerance", [(torch.float32, 1e-4), (torch.float64, 1e-10)]
+)
+
+
+@precisions
+@pytest.mark.parametrize("B, T, C", [(3, 5, 5), (1, 1, 1), (2, 2, 16), (1, 3, 50)])
+def test_lstm(B, T, C, dtype, tolerance, device):
+    T *= 1 if INTERPRETED or T == 1 else 7
+    inputs, exact = both([(B, T, 4 * C), (4 * C, C), (B, C), (B, C)], device, dtype)
+    y, state = lstm_triton.lstm_scan(*inputs)
+    drive, weight, h, c = exact
+    weights = {"weight_ih_l0": torch.eye(4 * C).double(), "weight_hh_l0": weight}
+    cell = torch.nn.LSTM(4 * C, C, bias=False, batch_first=True)
+    truth, (h, c) = torch.func.functional_call(cell, weights, (drive, (h[None], c[None])))
+    assert_same((y, *state), inputs, (truth, h[0], c[0]), exact, tolerance)
+
+
+@precisions
+@pytest.mark.parametrize("B, T, width, N", [(3, 5, 37, 11), (1, 1, 2, 1), (2, 2, 16, 16)])
+def test_stpn(B, T, width, N, dtype, tolerance, device):
+    D = width + N
+    shapes = (B, T, width), (N, D), (N,), (N, D), (N, D), (B, N), (B, N, D)
+    inputs, exact = both(shapes, device, dtype)
+    got, wanted = stpn_triton.stpn_fused(*inputs), stpn_reference(*exact)
+    assert (got[1].cpu() - wanted[1]).norm() < tolerance * wanted[1].norm()
+    assert_same(got[::2], inputs, wanted[::2], exact, tolerance)
+
+
+@pytest.mark.parametrize(
+    "kind, width", [(layers.LSTM, 16), (layers.STPNRNN, 16), (layers.STPNRNN, 128)]
+)
+def test_a_layer_is_one_graph_and_carries_its_state(kind, width, device):
+    """A GPU's last calls replay a CUDA graph. The width of 128 is the largest block."""
+    on_gpu = device == "cuda"
+    if width > 16 and not on_gpu:
+        pytest.skip("only a GPU's registers make this differ")
+    layer = kind(width, backend="fla")
+    truth, layer = copy.deepcopy(layer).double(), layer.to(device)
+    if kind is layers.STPNRNN:
+        truth.fused = False
+
+    def in_two_parts(x):
+        first, state, _ = layer(x[:, :2])
+        return torch.cat([first, layer(x[:, 2:], state)[0]], 1)
+
+    options = {"mode": "reduce-overhead"} if on_gpu else {"backend": "aot_eager"}
+    compiled = torch.compile(in_two_parts, fullgraph=True, dynamic=False, **options)
+    for _ in range(4 if on_gpu else 1):
+        torch.compiler.cudagraph_mark_step_begin()
+        inputs, exact = both([(2, 40 if on_gpu else 3, width)], device, torch.float32)
+        got, wanted = compiled(*inputs), truth(*exact)[0]
+        inputs, exact = [*inputs, *layer.parameters()], [*exact, *truth.parameters()]
+        assert_same([got], inputs, [wanted], exact, 1e-4)
+    assert not torch._dynamo.utils.counters["inductor"]["cudagraph_skips"]
+
+
+def test_refuses_half_precision():
+    drive, weight, h = (torch.zeros(s, dtype=torch.bfloat16) for s in [(1, 1, 4), (4, 1), (1, 1)])
+    with pytest.raises(ValueError, match="float32"):
+        lstm_triton.forward(drive, weight, h, h)
+
+
+def compile_for_an_h100(kernel, sizes, pointer="*fp32"):
+    from triton.backends.compiler import GPUTarget
+
+    sizes = dict(sizes)
+    options = {"num_warps": sizes.pop("num_warps")}
+    kinds = dict.fromkeys(sizes, "constexpr") | {"T": "i32"}
+    signature = {name: kinds.get(name, pointer) for name in kernel.arg_names}
+    source = triton.compiler.ASTSource(kernel, signature, sizes)
+    return triton.compile(source, target=GPUTarget("cuda", 90, 32), options=options)
+
+
+@compiler
+@pytest.mark.parametrize("module, shape", [(lstm_triton, (64, 16)), (stpn_triton, (11, 48))])
+def test_the_compiler_accepts_every_kernel(module, shape):
+    """The interpreter accepts code that it refuses."""
+    kernels = [value for name, value in vars(module).items() if name.endswith("_kernel")]
+    assert len(kernels) >= 2
+    for kernel in kernels:
+        assert compile_for_an_h100(kernel, module._sizes(torch.empty(shape))).asm["cubin"]
