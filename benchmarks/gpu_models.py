@@ -30,6 +30,7 @@ from tasks.tokenizer import fit_tokenizer
 
 SECONDS_A_CONTEST, SECONDS_AN_ENTRANT = 540, 240
 GLA = "fla's GLA, plain loop"
+WHOLE_VOCABULARY = "train.sampled_words=null"  # every entrant scores every word, as GLA does
 
 Entrants = dict[str, list[str]]
 Step = Callable[[], Tensor]
@@ -128,7 +129,7 @@ def trainer_step(model: nn.Module, task: TextTask, config: Config, device: torch
 
 def measure(contest: Contest, entrant: str, options: argparse.Namespace) -> dict[str, Any]:
     own = (contest.peers | contest.ours)[entrant]
-    config = read_config(contest.config, [*contest.settings, *own, *options.set])
+    config = read_config(contest.config, [WHOLE_VOCABULARY, *contest.settings, *own, *options.set])
     device, vocab_size = hardware.pick_device(options.device), VOCABULARIES[contest.config]
     reading = training_reading(config)
     tokens = np.random.default_rng(0).integers(vocab_size, size=10**7)
