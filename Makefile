@@ -33,9 +33,11 @@ bench: $(READY)
 	$(PY) -m benchmarks.dnc
 	$(PY) -m benchmarks.dqn
 	$(PY) -m benchmarks.market
+	$(PY) -m benchmarks.wide
+	$(PY) -m benchmarks.race
 
 gpu-check: $(READY)
-	$(PY) -m benchmarks.gpu_check
+	$(PY) -m benchmarks.gpu_check $(PARTS)
 
 .venv/installed: pyproject.toml constraints.txt
 	@$(PYTHON) -c 'import sys; sys.version_info >= (3, 11) or sys.exit("stpnt needs Python 3.11 or later: make PYTHON=python3.11")'

@@ -2,7 +2,9 @@
 
 import importlib.util
 from collections.abc import Callable
+from functools import partial
 from itertools import count, islice
+from typing import Any
 
 import numpy as np
 import torch
@@ -10,7 +12,6 @@ import torch.nn.functional as F
 
 from benchmarks.timing import print_table, race, start
 from stpnt.sampling import sample
-from stpnt_lab import hardware
 from stpnt_lab.config import Config, read_config
 from stpnt_lab.experiment import training_reading
 from stpnt_lab.models.building import build_model
@@ -20,6 +21,7 @@ from tasks.text import TextTask
 from tasks.tokenizer import fit_tokenizer
 
 VOCABULARIES = {"war-and-peace": 81, "wikitext-2": 33_278}
+MODES = ("eager", "compiled")
 PROMPT, SAMPLED = 4096, 200
 HAS_PEER = importlib.util.find_spec("transformers") is not None
 
@@ -43,7 +45,14 @@ def our_step(config: Config, task: TextTask, vocab_size: int, device: torch.devi
     return lambda: trainer.step(next(steps), 1e-4)
 
 
-def peer_step(config: Config, task: TextTask, vocab_size: int, device: torch.device) -> Callable:
+def peer_step(
+    config: Config,
+    task: TextTask,
+    vocab_size: int,
+    device: torch.device,
+    bf16: bool,
+    compiled: bool,
+) -> Callable:
     model = gpt2(config, vocab_size, config.task.length).to(device)
     optimizer = torch.optim.AdamW(model.parameters(), 1e-4, fused=True)
     inputs, targets = (x.to(device) for x in task.batch(0)[:2])
@@ -52,10 +61,10 @@ def peer_step(config: Config, task: TextTask, vocab_size: int, device: torch.dev
         logits = model(inputs, use_cache=False).logits
         return F.cross_entropy(logits.flatten(0, 1), targets.flatten())
 
-    objective = torch.compile(loss) if config.train.compile else loss
+    objective = torch.compile(loss) if compiled else loss
 
     def step() -> None:
-        with torch.autocast(device.type, torch.bfloat16, enabled=hardware.has_fast_bf16(device)):
+        with torch.autocast(device.type, torch.bfloat16, enabled=bf16):
             value = objective()
         value.backward()
         torch.nn.utils.clip_grad_norm_(model.parameters(), 1.0)
@@ -65,47 +74,60 @@ def peer_step(config: Config, task: TextTask, vocab_size: int, device: torch.dev
     return step
 
 
-def training(name: str, compiled: bool, device: torch.device) -> dict[str, object]:
-    config, vocab_size = read_config(name, [f"train.compile={compiled}"]), VOCABULARIES[name]
+def training(name: str, device: torch.device) -> list[dict[str, object]]:
+    config, vocab_size = read_config(name), VOCABULARIES[name]
+    jobs = {"ours": ["train.sampled_words=null"]}
+    jobs |= {"ours, sampled words": []} if config.train.sampled_words else {}
     reading, tokens = (
         training_reading(config),
         np.random.default_rng(0).integers(vocab_size, size=10**6),
     )
     task = TextTask({"train": tokens}, fit_tokenizer("char", []), reading, reading, seed=0)
-    makers = {"ours": our_step} | ({"GPT-2": peer_step} if HAS_PEER else {})
-    times = race({who: make(config, task, vocab_size, device) for who, make in makers.items()})
-    job = f"train {name}, {'compiled' if compiled else 'eager'}"
-    return speeds(job, reading.length * reading.batch_size, times)
+    rivals = {}
+    for compiled in (False, True):
+        for job in jobs:
+            own = read_config(name, [f"train.compile={compiled}", *jobs[job]])
+            rivals[f"{job}, {MODES[compiled]}"] = our_step(own, task, vocab_size, device)
+        for bf16 in (False, True) if HAS_PEER else ():
+            peer = f"GPT-2, {'bf16' if bf16 else 'float32'}, {MODES[compiled]}"
+            rivals[peer] = peer_step(config, task, vocab_size, device, bf16, compiled)
+    return speeds(f"train {name}", reading.length * reading.batch_size, race(rivals, 7))
 
 
 @torch.inference_mode()
-def generation(name: str, device: torch.device) -> dict[str, object]:
+def generation(name: str, device: torch.device) -> list[dict[str, object]]:
     """Reading the prompt is left out of the time."""
     config, vocab_size, rounds = read_config(name), VOCABULARIES[name], 3
     prompt = torch.randint(vocab_size, (1, PROMPT), device=device)
     stream = sample(build_model(config, vocab_size).to(device).eval(), prompt[0].tolist())
     rivals = {"ours": lambda: list(islice(stream, SAMPLED))}
     if HAS_PEER:
-        peer = gpt2(config, vocab_size, PROMPT + SAMPLED).to(device).eval()
-        cache = peer(prompt).past_key_values
 
-        def sample_peer() -> None:
+        def sample_peer(peer: Any, cache: Any) -> None:
             token = prompt[:, -1:]
             for _ in range(SAMPLED):
                 logits = peer(token, past_key_values=cache).logits
-                token = torch.multinomial(logits[:, -1].softmax(-1), 1)
+                token = torch.multinomial(logits[:, -1].float().softmax(-1), 1)
             cache.crop(-SAMPLED)
 
-        rivals["GPT-2"] = sample_peer
+        for dtype in (torch.float32, torch.bfloat16):
+            peer = gpt2(config, vocab_size, PROMPT + SAMPLED).to(device, dtype).eval()
+            cache = peer(prompt, logits_to_keep=1).past_key_values
+            rivals[f"GPT-2, {str(dtype)[6:]}"] = partial(sample_peer, peer, cache)
     return speeds(f"generate {name}, after {PROMPT:,} tokens", SAMPLED, race(rivals, rounds))
 
 
-def speeds(job: str, tokens: int, times: dict[str, float]) -> dict[str, object]:
-    row = {"job": job} | {who: f"{1000 * tokens / ms:,.0f}" for who, ms in times.items()}
-    return row | ({"gain": times["GPT-2"] / times["ours"]} if HAS_PEER else {})
+def speeds(job: str, tokens: int, times: dict[str, float]) -> list[dict[str, object]]:
+    best = min((ms for who, ms in times.items() if who.startswith("GPT-2")), default=np.nan)
+    return [
+        {"job": job, "model": who, "tokens a second": f"{1000 * tokens / ms:,.0f}"}
+        | {"gain over the best GPT-2": f"{best / ms:.2f}"}
+        for who, ms in times.items()
+    ]
 
 
 if __name__ == "__main__":
     device = start(__doc__)
-    rows = [training(name, compiled, device) for name in VOCABULARIES for compiled in (False, True)]
-    print_table(rows + [generation(name, device) for name in VOCABULARIES])
+    for job in (generation, training):
+        for name in VOCABULARIES:
+            print_table(job(name, device))

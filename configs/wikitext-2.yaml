@@ -5,4 +5,4 @@ model:
   layers: [stpnt-lstm, stpnt-lstm, stpnt-lstm, stpnt-lstm]
   dropout: {input: 0.1, word: 0.05, output: 0.1}
 task: {corpus: wikitext-2, tokenizer: word, length: 128}
-train: {max_epochs: 4, batch_size: 16, lr: 0.003, compile: true}
+train: {max_epochs: 4, batch_size: 16, lr: 0.003, sampled_words: 1024, compile: true}

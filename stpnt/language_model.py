@@ -76,7 +76,7 @@ class LanguageModel(nn.Module):
     ) -> tuple[Tensor, State, Trace]:
         """The mean loss in nats, without ever holding all the logits."""
         hidden, state, trace = self.features(tokens, state)
-        head = self.head, self.head_bias, targets.flatten()
+        head: tuple[Tensor, Tensor, Tensor] = self.head, self.head_bias, targets.flatten()
         if self.training and self.sampled_words:
             head = head_loss.sample_words(*head, self.sampled_words)
         return head_loss.mean_loss(hidden.flatten(0, 1), *head), state, trace

@@ -185,6 +185,9 @@ def load_as(run: Run, config: Config) -> Trained:
     device, trades = pick_device(config.device), config.task.kind == "trading"
     tokenizer = None if config.agent or trades else run.tokenizer()
     symbols = len(run.market["tickers"]) if trades else tokenizer.vocab_size if tokenizer else 0
+    for owner in (vars(config.model), *config.model.layers) if device.type == "cpu" else ():
+        if owner.get("backend") == "fla":
+            owner["backend"] = "auto"
     with torch.random.fork_rng(devices=[]):  # loading leaves the caller's random numbers alone
         model = build_model(config, symbols)
     load_weights(model, run)

@@ -2,6 +2,7 @@
 # parts, as in: stpnt sweep wikitext-2-full --only model.preset=thesis --only length=128
 base: wikitext-2
 set:
+  train.sampled_words: null
   model.dropout: {input: 0.3, word: 0.1, residual: 0.1, output: 0.3}
   train.max_epochs: 30
   train.carry_state: false

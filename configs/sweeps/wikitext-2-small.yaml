@@ -1,7 +1,7 @@
 # A preliminary look at the claims about length, with one seed, one epoch and two narrow layers.
 # Every length has 2,048 tokens in a batch.
 base: wikitext-2
-set: {model.width: 64, model.heads: 4, train.max_epochs: 1, train.carry_state: false, train.validations: 1, train.compile: false}
+set: {train.sampled_words: null, model.width: 64, model.heads: 4, train.max_epochs: 1, train.carry_state: false, train.validations: 1, train.compile: false}
 grid:
   model:
     linear: {model.layers: [linear, linear]}

@@ -21,7 +21,7 @@ def _tokens_per_block(weight: Tensor, copies: int = 1) -> int:
 
 
 def _logits(hidden: Tensor, weight: Tensor, bias: Tensor) -> Tensor:
-    """In evaluation, by oneDNN: on an AMD processor its float32 product is twice as fast as MKL's."""
+    """In evaluation, by oneDNN: on an AMD processor its float32 is twice as fast as MKL's."""
     is_plain = not (torch.is_grad_enabled() or torch.is_autocast_enabled("cpu"))
     if (
         is_plain

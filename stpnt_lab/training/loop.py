@@ -4,6 +4,7 @@ import os
 from collections.abc import Sequence
 from contextlib import ExitStack
 from dataclasses import replace
+from importlib.util import find_spec
 from pathlib import Path
 from typing import Any
 
@@ -40,6 +41,8 @@ def train(
     settings = read_config(config, overrides)
     device = hardware.pick_device(settings.device)
     resolve_layers(settings)
+    if settings.model.backend == "fla" and not (device.type == "cuda" and find_spec("fla")):
+        raise UserError("model.backend=fla needs a CUDA GPU, and pip install 'stpnt[fla]'")
     check_custom_layers(settings)
     run = Run(out or _default_folder(config, settings))
     hardware.keep_freed_memory()

@@ -80,7 +80,9 @@ def test_greedy_sampling_matches_rereading_the_whole_text_at_one_token_a_call():
     model, text, lengths = language_model(), [1, 2, 3], []
     for _ in range(30):
         text.append(int(model(torch.tensor([text]))[0][0, -1].argmax()))
-    model.input_dropout.register_forward_pre_hook(lambda _, inputs: lengths.append(inputs[0].shape[1]))
+    model.input_dropout.register_forward_pre_hook(
+        lambda _, inputs: lengths.append(inputs[0].shape[1])
+    )
     assert list(islice(sample(model, [1, 2, 3], temperature=0), 30)) == text[3:]
     assert lengths == [3] + [1] * 29
     assert len(set(text[3:])) > 1
@@ -88,7 +90,9 @@ def test_greedy_sampling_matches_rereading_the_whole_text_at_one_token_a_call():
 
 def test_sampling_goes_on_past_absolute_positions():
     model, lengths = language_model(max_length=8), []
-    model.input_dropout.register_forward_pre_hook(lambda _, inputs: lengths.append(inputs[0].shape[1]))
+    model.input_dropout.register_forward_pre_hook(
+        lambda _, inputs: lengths.append(inputs[0].shape[1])
+    )
     assert len(list(islice(sample(model, [1] * 20), 100))) == 100
     assert sum(lengths) < 2 * 100
 

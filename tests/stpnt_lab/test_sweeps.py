@@ -215,3 +215,10 @@ def test_shipped_sweeps_tune_every_model_and_have_valid_cells(name):
     assert spec.tune or name in ("cartpole", "changing-mazes", "one-state")
     configs = [spec.config(cell) for cell in spec.cells]
     assert len({config.identity() for config in configs}) == len(configs)
+
+
+def test_the_mlp_makes_up_the_size_to_within_one_unit():
+    spec = read_sweep("baselines")
+    for cell in spec.cells:
+        size = measure(spec.config(cell), 0)[0]
+        assert 200_300 - 4 * 2 * 64 < size <= 200_300

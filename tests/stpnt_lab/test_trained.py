@@ -143,3 +143,8 @@ def test_a_layer_that_sees_the_future_never_trains(train):
     Path("cheat.py").write_text(LAYER.replace("x.cumsum(1)", "x.flip(1).cumsum(1)"), "utf-8")
     with pytest.raises(UserError, match=r"breaks the layer contract: .*later input"):
         train("model.layers=[cheat.py:RunningMean]")
+
+
+def test_a_run_trained_with_fla_is_scored_on_a_cpu(trained_run):
+    scores = stpnt_lab.evaluate(trained_run, ["model.backend=fla", "device=cpu"])
+    assert scores["valid"] == trained_run.results["valid"]

@@ -6,6 +6,7 @@ import subprocess
 import sys
 from pathlib import Path
 
+import numpy as np
 import pytest
 import torch
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
@@ -277,6 +278,8 @@ def test_a_step_reads_nothing_back_from_the_device(config, layer, device):
 @pytest.mark.cuda
 @pytest.mark.parametrize("backend", ["auto", "fla"])
 def test_cuda_graphs_train_as_eager_mode_does(config, backend):
+    if backend == "fla":
+        pytest.importorskip("fla")
     keys = [f"model.backend={backend}", "model.dropout={input: 0, word: 0, residual: 0, output: 0}"]
     losses = []
     for mode in ("false", "graphs"):
@@ -287,3 +290,23 @@ def test_cuda_graphs_train_as_eager_mode_does(config, backend):
         losses.append(torch.stack(trainer.losses))
     assert trainer.compiled
     torch.testing.assert_close(*losses, atol=0.02, rtol=0)
+
+
+@pytest.mark.parametrize("layer", ["retnet", "gla", "gated-deltanet", "stpnt-delta"])
+def test_each_named_setting_learns_and_keeps_its_options(train, layer):
+    run = train(f"model.layers=[{layer}]", "train.max_steps=150", "model.norm=normaliser")
+    assert run.results["test"]["loss"] < WITHOUT_MEMORY
+    built = stpnt_lab.load(run).model.stack.blocks[0].layer
+    assert (built.rule == "delta", built.rotate) == ("delta" in layer, layer == "retnet")
+    assert built.norm == "rms" and built.output_gate is not None
+
+
+def test_sampled_words_learn_what_the_whole_softmax_does(train):
+    random = np.random.default_rng(0)
+    pairs = (f"a{n} b{n}\n" for n in random.zipf(1.3, 20_000) % 150)
+    Path("words.txt").write_text("".join(pairs))
+    keys = ["task.path=words.txt", "task.tokenizer=word", "task.length=12", "train.max_steps=300"]
+    exact, sampled = (
+        train(*keys, f"train.sampled_words={n}", out=n).results["test"] for n in ("null", "20")
+    )
+    assert exact["loss"] != sampled["loss"] == pytest.approx(exact["loss"], rel=0.05)
