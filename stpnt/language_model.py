@@ -74,7 +74,7 @@ class LanguageModel(nn.Module):
     def loss(
         self, tokens: Tensor, targets: Tensor, state: State = None
     ) -> tuple[Tensor, State, Trace]:
-        """The mean loss in nats, without ever holding all the logits."""
+        """The mean loss in nats, holding a block of the logits at a time."""
         hidden, state, trace = self.features(tokens, state)
         head: tuple[Tensor, Tensor, Tensor] = self.head, self.head_bias, targets.flatten()
         if self.training and self.sampled_words:

@@ -1,13 +1,32 @@
 """Sampling from a language model, with constant work for each token."""
 
+import math
 from collections.abc import Iterator, Sequence
 
 import torch
+from torch import Tensor
 
 from stpnt.language_model import LanguageModel
 from stpnt.stepping import stepping
 
 PROMPT_BLOCK = 4096
+
+
+def draw(
+    logits: Tensor, generator: torch.Generator, temperature: float = 1.0, top_k: int | None = None
+) -> int:
+    """One token, from logits [vocab_size]."""
+    logits = logits.double().cpu()
+    if not math.isfinite(largest := float(logits.max())):
+        raise FloatingPointError("the model's logits are not finite")
+    if temperature == 0:
+        return int(logits.argmax())
+    if top_k is not None and top_k < len(logits):
+        logits = logits.masked_fill(logits < logits.topk(top_k).values[-1], -torch.inf)
+    # One draw against the running sum: torch.multinomial draws for every word.
+    below = ((logits - largest) / temperature).exp_().cumsum_(0)
+    share = 1 - float(torch.rand((), generator=generator, dtype=below.dtype))
+    return int(torch.searchsorted(below, share * float(below[-1])))
 
 
 @torch.inference_mode()
@@ -29,17 +48,7 @@ def sample(
     while True:
         for block in torch.tensor([unread], device=model.head.device).split(PROMPT_BLOCK, 1):
             hidden, state, _ = model.features(block, state)
-        logits = model.logits(hidden[0, -1]).double().cpu()
-        if temperature == 0:
-            token = int(logits.argmax())
-        else:
-            if top_k is not None and top_k < len(logits):
-                logits[logits < logits.topk(top_k).values[-1]] = -torch.inf
-            # One draw against the running sum: torch.multinomial draws for every word.
-            below = ((logits - logits.max()) / temperature).exp_().cumsum_(0)
-            draw = (1 - torch.rand((), generator=generator, dtype=below.dtype)) * below[-1]
-            token = int(torch.searchsorted(below, draw))
-        yield token
+        yield (token := draw(model.logits(hidden[0, -1]), generator, temperature, top_k))
 
         unread = [token]
         if window:

@@ -11,19 +11,35 @@ from torch import Tensor, nn
 
 from stpnt import layers
 from stpnt import state as states
+from stpnt.dropout import Dropout
+from stpnt.layers.conv import ShortConv
+from stpnt.layers.gates import LearnedDecay
 from stpnt.layers.plastic import EPSILON
+from stpnt.layers.recurrent import LSTMCore
 from stpnt.protocols import State, Trace
-from stpnt.stack import NORM_EPSILON, Block, Stack
+from stpnt.stack import MLP, NORM_EPSILON, Block, Stack
 
 GATES = (layers.NoGate, layers.ConstantGate, layers.ContextGate, layers.LSTMGate)
+PARTS = (
+    *GATES, Block, layers.PlasticAttention, LearnedDecay, LSTMCore, ShortConv, MLP, Dropout,
+    nn.Linear, nn.RMSNorm,
+)  # fmt: skip
+# In the kernel's order, each with its number of dimensions.
+WEIGHTS = {
+    "norm.weight": 1, "layer.gate.lstm.weight_ih": 2, "layer.gate.lstm.weight_hh": 2,
+    "layer.gate.lstm.bias": 1, "layer.gate.projection": 2, "layer.gate.log_decay.bias": 2,
+    "layer.gate.gain_bias": 1, "layer.conv.taps": 2, "layer.qkv.weight": 2,
+    "layer.output_gate.weight": 2, "layer.out.weight": 2, "mlp.norm.weight": 1,
+    "mlp.up.weight": 2, "mlp.down.weight": 2,
+}  # fmt: skip
 MOST_WORK = 2**20  # rows times width²: beyond it, torch's matrix products and threads win
 
 
 def stepping(model: Any) -> Any:
     """A view of `model`, with the same weights, whose single steps run fused where they can.
 
-    It is for inference in evaluation mode. Such a step gives no trace, and overwrites the state
-    that the step before returned.
+    Such a step gives no trace, and overwrites the state that the step before returned. Where
+    gradients or dropout are on, the model takes its ordinary path.
     """
     stack = getattr(model, "stack", None)
     if type(stack) is not Stack or not all(map(_has_kernel, stack.blocks)):
@@ -36,6 +52,13 @@ def stepping(model: Any) -> Any:
 def _has_kernel(block: Any) -> bool:
     if type(block) is not Block or type(layer := block.layer) is not layers.PlasticAttention:
         return False
+    # The kernel would pass over a part that was replaced, pruned or hooked.
+    if any(
+        type(x) not in PARTS or x._forward_hooks or x._forward_pre_hooks for x in block.modules()
+    ):
+        return False
+    if any(name not in WEIGHTS for name, _ in block.named_parameters()):
+        return False
     weight, is_usual = layer.qkv.weight, layer.rule == "add" and not layer.rotate
     is_usual &= layer.features != "unit" and layer.backend in ("auto", "cpu")
     return (
@@ -47,12 +70,14 @@ class _Stepper(nn.Module):
     def __init__(self, stack: Stack) -> None:
         super().__init__()
         self.stack = stack
+        self.dropouts = [x for x in stack.modules() if isinstance(x, Dropout) and x.p]
         self.state: State = None
         self.steps: list[Callable[[Any], None]] = []
 
     def forward(self, x: Tensor, state: State = None) -> tuple[Tensor, State, Trace]:
         B, T, width = x.shape
-        if state is None or T != 1 or B * width**2 > MOST_WORK:
+        trains = torch.is_grad_enabled() or any(dropout.training for dropout in self.dropouts)
+        if state is None or T != 1 or B * width**2 > MOST_WORK or trains:
             result: tuple[Tensor, State, Trace] = self.stack(x, state)
             return result
         if state is not self.state:
@@ -75,14 +100,7 @@ def _bind(block: Any, state: dict[str, Any]) -> Callable[[Any], None]:
         return np.zeros(empty, np.float32) if x is None else x.detach().numpy()
 
     own, layer, rows = dict(block.named_parameters()), block.layer, len(state["memory"])
-    names = (
-        "norm.weight", "layer.gate.lstm.weight_ih", "layer.gate.lstm.weight_hh",
-        "layer.gate.lstm.bias", "layer.gate.projection", "layer.gate.log_decay.bias",
-        "layer.gate.gain_bias", "layer.conv.taps", "layer.qkv.weight", "layer.output_gate.weight",
-        "layer.out.weight", "mlp.norm.weight", "mlp.up.weight", "mlp.down.weight",
-    )  # fmt: skip
-    ranks = 1, 2, 2, 1, 2, 2, 1, 2, 2, 2, 2, 1, 2, 2
-    arrays = [array(own.get(name), *[0] * rank) for name, rank in zip(names, ranks, strict=True)]
+    arrays = [array(own.get(name), *[0] * rank) for name, rank in WEIGHTS.items()]
     is_bounded = getattr(getattr(layer.gate, "log_decay", None), "bounded", True)
     weights = Weights(*arrays, is_bounded, layer.features == "elu", EPSILON, NORM_EPSILON)  # type: ignore[call-arg]
     h, c = (array(x, rows, 0) for x in state.get("gate", (None, None)))

@@ -69,7 +69,10 @@ class Trained(NamedTuple):
             note(f"{unknown} of the prompt's {len(given)} tokens are not in the vocabulary.")
         with evaluating(self.model):
             stream = sample(self.model, lead + given, temperature, top_k, seed)
-            return prompt + self.tokenizer.decode(list(islice(stream, tokens)))
+            try:
+                return prompt + self.tokenizer.decode(list(islice(stream, tokens)))
+            except FloatingPointError as error:
+                raise UserError(f"{error}: has its state grown without bound?") from error
 
     def trace(self, text: str, length: int | None = None) -> TextTrace:
         """Each token's loss and trace. The state is carried, or reset every `length` tokens."""

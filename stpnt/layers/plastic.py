@@ -96,8 +96,9 @@ class PlasticAttention(nn.Module):
             y = F.rms_norm(y, (self.head_size,), eps=EPSILON)
 
         trace = {"decay": log_decay.exp().squeeze(-1), "gain": gain.squeeze(-1)}
-        write = (k * strength).detach().abs()
-        trace["write"] = write if log_decay.shape[-1] > 1 else write.sum(-1)
+        size = k.detach().abs()
+        size = size if log_decay.shape[-1] > 1 else size.sum(-1, keepdim=True)
+        trace["write"] = (size * strength.detach().abs()).squeeze(-1)
         y = y.flatten(2)
         if self.output_gate is not None:
             y = y * F.silu(self.output_gate(x))

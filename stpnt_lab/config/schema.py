@@ -176,6 +176,8 @@ class Config(Section):
             raise ValueError(
                 "model.bare has no embedding or blocks, so no thesis preset or dropout"
             )
+        if self.model.bare and self.train.sampled_words:
+            raise ValueError("model.bare has no head, so no train.sampled_words")
         for name, options in PRESETS[self.model.preset].items():
             section = getattr(self, name)
             for key, value in options.items():

@@ -34,6 +34,8 @@ SETTINGS = {
     "gated-deltanet": _DELTA,
     "stpnt-delta": _DELTA,
 }
+# The name implies these. Written into a stored entry, they would outlast a change of its `kind`.
+IMPLIED = ("rule", "rotate")
 CELLS: dict[str, type[nn.Module]] = {
     "ponder-rnn": ponder.RNNCell,
     "ponder-lstm": ponder.LSTMCell,
@@ -55,17 +57,10 @@ LAYERS: dict[str, type[nn.Module]] = {
 PARTS = {"gate": ("stpnt", GATES), "cell": ("ponder", CELLS)}
 
 # Handed to every class that names them, unless its entry sets them.
-SHARED: tuple[str, ...] = (
-    "width",
-    "heads",
-    "decay",
-    "plasticity",
-    "norm",
-    "conv",
-    "rotary",
-    "backend",
-)
-SHARED += ("features", "output_gate")
+SHARED = (
+    "width", "heads", "decay", "plasticity", "norm", "conv", "rotary", "backend", "features",
+    "output_gate",
+)  # fmt: skip
 LIMITS = {
     "heads": Width,
     "cell_size": Width,
@@ -94,7 +89,6 @@ def resolve_layers(config: Config) -> None:
         for key in ("kind", *PARTS):
             if key in entry and custom.is_import_path(str(entry[key])):
                 entry[key] = custom.anchored(str(entry[key]))
-        entry.update(SETTINGS.get(str(entry.get("kind")), {}) | entry)
         entry.update(_checked_options(entry, config, where))
 
 
@@ -181,6 +175,10 @@ def _checked_options(entry: dict[str, Any], config: Config, where: str) -> dict[
         shared |= (own := _shared(config, kind))
         for name, parameter in _parameters(kind).items():
             default = ... if parameter.default is parameter.empty else parameter.default
+            if name in fields and not (_is_ours(kind) or name in (*own, "backend")):
+                raise UserError(
+                    f"{where}: {name} is an option of the layer too; rename it in {kind.__name__}"
+                )
             if name not in ("width", *PARTS):
                 fields[name] = (hints.get(name, Any), own.get(name, default))
     strict = ConfigDict(extra="forbid", allow_inf_nan=False, arbitrary_types_allowed=True)
@@ -191,8 +189,9 @@ def _checked_options(entry: dict[str, Any], config: Config, where: str) -> dict[
     except ValidationError as error:
         keys = [f"{where}.{name}" for name in fields]
         raise UserError(explain(error, keys, f"{where}.")) from None
+    unwritten = [*shared, *(IMPLIED if layer is layers.PlasticAttention else ())]
     return {
         name: value
         for name, value in options.items()
-        if name in given or (name not in shared and isinstance(value, int | float | str))
+        if name in given or (name not in unwritten and isinstance(value, int | float | str))
     }

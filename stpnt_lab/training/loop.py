@@ -41,8 +41,9 @@ def train(
     settings = read_config(config, overrides)
     device = hardware.pick_device(settings.device)
     resolve_layers(settings)
-    if settings.model.backend == "fla" and not (device.type == "cuda" and find_spec("fla")):
-        raise UserError("model.backend=fla needs a CUDA GPU, and pip install 'stpnt[fla]'")
+    backends = [settings.model.backend, *(entry.get("backend") for entry in settings.model.layers)]
+    if "fla" in backends and not (device.type == "cuda" and find_spec("fla")):
+        raise UserError("backend=fla needs a CUDA GPU, and pip install 'stpnt[fla]'")
     check_custom_layers(settings)
     run = Run(out or _default_folder(config, settings))
     hardware.keep_freed_memory()

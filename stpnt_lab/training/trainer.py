@@ -145,7 +145,8 @@ class Trainer:
 
     def _send(self, x: Tensor) -> Tensor:
         """A copy from memory that is not pinned would wait for the GPU."""
-        return x if x.device == self.device else x.pin_memory().to(self.device, non_blocking=True)
+        stays = not x.is_cpu or self.device.type == "cpu"
+        return x if stays else x.pin_memory().to(self.device, non_blocking=True)
 
     @contextmanager
     def _sharing_gradients(self, now: bool) -> Iterator[None]:

@@ -1,10 +1,13 @@
 import pytest
 import torch
+from torch import nn
+from torch.nn.utils import parametrizations, prune
 
 from stpnt import LanguageModel, Stack, VectorModel, layers
 from stpnt import state as states
 from stpnt.dropout import Dropout
 from stpnt.ops import head_loss
+from stpnt.sampling import sample
 from stpnt.stepping import stepping
 
 WIDTH, HEADS = 20, 2
@@ -32,6 +35,7 @@ def shaken(*own, mlp_ratio=2):
         ({"features": "identity", "output_gate": True, "conv": 1}, 2),
     ],
 )
+@torch.no_grad()
 def test_fused_steps_equal_the_whole_sequence(gate, options, mlp_ratio):
     own = [layers.PlasticAttention(WIDTH, HEADS, GATES[gate](), **options) for _ in range(2)]
     model, x = shaken(*own, mlp_ratio=mlp_ratio), torch.randn(3, 12, 3)
@@ -45,6 +49,7 @@ def test_fused_steps_equal_the_whole_sequence(gate, options, mlp_ratio):
     torch.testing.assert_close(first, kept)
 
 
+@torch.no_grad()
 def test_steps_follow_new_weights_and_a_reset():
     model = shaken(layers.PlasticAttention(WIDTH, HEADS, GATES["lstm"]()))
     fast, x = stepping(model), torch.randn(2, 1, 3)
@@ -63,6 +68,42 @@ def test_a_gate_of_ones_own_takes_the_ordinary_path():
 
     model = shaken(layers.PlasticAttention(WIDTH, HEADS, Own(WIDTH, HEADS)))
     assert stepping(model) is model
+
+
+@pytest.mark.parametrize(
+    "change",
+    [
+        lambda block: prune.l1_unstructured(block.layer.out, "weight", 0.5),
+        lambda block: parametrizations.weight_norm(block.mlp.up),
+        lambda block: setattr(block, "norm", nn.LayerNorm(WIDTH, bias=False)),
+        lambda block: setattr(block.layer, "out", nn.Linear(WIDTH, WIDTH)),
+        lambda block: block.layer.gate.register_forward_hook(lambda *_: None),
+    ],
+)
+def test_a_changed_block_takes_the_ordinary_path(change):
+    model = shaken(layers.PlasticAttention(WIDTH, HEADS, GATES["lstm"]()))
+    assert stepping(model) is not model
+    change(model.stack.blocks[0])
+    assert stepping(model) is model
+
+
+def test_a_step_keeps_gradients_and_dropout_where_they_are_on():
+    layer = layers.PlasticAttention(WIDTH, HEADS, GATES["lstm"]())
+    model, x = VectorModel(Stack([layer], WIDTH, dropout=0.5), 3, WIDTH, 4), torch.randn(2, 1, 3)
+    fast, state = stepping(model), model(x)[1]
+    with torch.no_grad():
+        assert not torch.equal(fast(x, state)[0], fast(x, state)[0])
+    model.eval()
+    fast(x, state)[0].sum().backward()
+    assert layer.qkv.weight.grad.any()
+
+
+@pytest.mark.parametrize("temperature", [0, 1])
+def test_a_broken_model_is_not_sampled(temperature):
+    model = LanguageModel(Stack([layers.GRU(8)], 8), 5, 8).eval()
+    model.head_bias.data[2] = torch.nan
+    with pytest.raises(FloatingPointError, match="not finite"):
+        next(sample(model, [1], temperature))
 
 
 def test_sampled_words_give_an_unbiased_denominator_and_keep_each_target():

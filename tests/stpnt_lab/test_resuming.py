@@ -49,6 +49,7 @@ def stopped(train, monkeypatch):
 
 def test_sigkill_again_and_again_changes_no_weight(config, train):
     overrides = [EVERY_STEP, "train.max_steps=150", "train.accumulation=2", "train.validations=10"]
+    overrides.append("train.average=0.2")
     command = [sys.executable, "-m", "stpnt_lab", "train", config, *overrides, "--out", "killed"]
     checkpoint = Run("killed").checkpoint_file
 

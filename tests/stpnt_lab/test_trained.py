@@ -117,6 +117,14 @@ def test_a_custom_default_is_kept_though_the_config_has_a_key_of_that_name(train
     assert (entry["decay"], entry["window"]) == (0.9, 4)
 
 
+def test_a_gate_cannot_set_an_option_of_its_layer_by_sharing_a_name(train):
+    Path("surprise.py").write_text(
+        "from torch import nn\nclass Own(nn.Module):\n    def __init__(self, rotate=True): ..."
+    )
+    with pytest.raises(UserError, match="rotate is an option of the layer too; rename it in Own"):
+        train("model.layers=[{gate: surprise.py:Own}]")
+
+
 def test_another_file_is_not_read_in_the_encoding_of_the_corpus(train):
     Path("other.txt").write_text("appl☃", "utf-8")
     assert (

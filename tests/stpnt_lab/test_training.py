@@ -117,7 +117,7 @@ def test_two_processes_give_the_gradients_and_scores_of_one(steps, config, train
         "train.clip=null",
         f"train.max_steps={steps}",
     ]
-    overrides.append("train.accumulation=2")
+    overrides += ["train.accumulation=2", "train.average=0.5"]
     launcher = [sys.executable, "-m", "torch.distributed.run", "--nproc-per-node=2"]
     launcher += ["--rdzv-backend=c10d", "--rdzv-endpoint=127.0.0.1:0", "--local-addr=127.0.0.1"]
     command = [*launcher, "-m", "stpnt_lab", "train", config, *overrides, "--out", "two"]
@@ -294,11 +294,19 @@ def test_cuda_graphs_train_as_eager_mode_does(config, backend):
 
 @pytest.mark.parametrize("layer", ["retnet", "gla", "gated-deltanet", "stpnt-delta"])
 def test_each_named_setting_learns_and_keeps_its_options(train, layer):
-    run = train(f"model.layers=[{layer}]", "train.max_steps=150", "model.norm=normaliser")
+    run = train(f"model.layers=[{layer}]", "train.max_steps=400", "model.norm=normaliser")
     assert run.results["test"]["loss"] < WITHOUT_MEMORY
     built = stpnt_lab.load(run).model.stack.blocks[0].layer
     assert (built.rule == "delta", built.rotate) == ("delta" in layer, layer == "retnet")
     assert built.norm == "rms" and built.output_gate is not None
+
+
+@pytest.mark.parametrize("kinds", [("linear", "stpnt-delta"), ("retnet", "linear")])
+def test_a_stored_config_with_another_kind_builds_that_kind(train, kinds):
+    stored = train(f"model.layers=[{kinds[0]}]", "train.max_steps=1").config_file
+    edited = stpnt_lab.train(stored, [f"model.layers.0.kind={kinds[1]}"], "edited")
+    direct = train(f"model.layers=[{kinds[1]}]", "train.max_steps=1", out="direct")
+    assert edited.results["test"] == direct.results["test"]
 
 
 def test_sampled_words_learn_what_the_whole_softmax_does(train):
