@@ -11,6 +11,7 @@ import typer
 import stpnt_lab
 from stpnt_lab.messages import Interrupted, UserError
 from stpnt_lab.printing import printable, show_scores, show_trading
+from stpnt_lab.serving.commands import account, serve
 
 app = typer.Typer(
     help="Train, evaluate and sample sequence models that learn to forget.",
@@ -230,6 +231,10 @@ def backtest(
     print(*map(printable, found.notes), sep="\n")
     page = found.save(out or run / "backtests" / short_hash(changes), f"{run.name} {changes}")
     print(f"\nReport: {page}")
+
+
+app.command()(serve)
+app.add_typer(account, name="account")
 
 
 def _fail(message: str, status: int = 1) -> NoReturn:

@@ -1,0 +1,1 @@
+"""`stpnt serve`: runs and TensorBoard, behind a password and an emailed code."""

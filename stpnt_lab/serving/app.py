@@ -1,0 +1,71 @@
+"""The site: an index of the runs, their pages, and TensorBoard. It writes nothing in the folder."""
+
+from pathlib import Path
+from typing import Any
+
+from flask import Flask, Response, abort, render_template, send_file
+
+from stpnt_lab.messages import UserError
+from stpnt_lab.serving import tree
+from stpnt_lab.serving.accounts import Accounts
+from stpnt_lab.serving.board import PREFIX, Board
+from stpnt_lab.serving.login import require_login
+from stpnt_lab.serving.mail import Mailer
+
+LARGEST_REQUEST = 2**20
+STYLED = "default-src 'none'; style-src 'unsafe-inline'"
+# The sandbox gives a report's scripts an origin of their own, without the visitor's session.
+REPORT_POLICY = f"{STYLED}; img-src data:; script-src 'unsafe-inline'; sandbox allow-scripts"
+HEADERS = {
+    "Cache-Control": "no-store",
+    "Cross-Origin-Resource-Policy": "same-origin",  # to a cookie, another port is the same site
+    "Referrer-Policy": "no-referrer",
+    "X-Content-Type-Options": "nosniff",
+    "X-Frame-Options": "DENY",
+}
+
+
+def build_app(folder: Path, https: bool = False) -> Flask:
+    root, accounts = folder.expanduser().resolve(), Accounts()
+    if not root.is_dir():
+        raise UserError(f"{folder} is not a folder")
+    if accounts.path.is_relative_to(root):
+        raise UserError(
+            f"the accounts, {accounts.path}, lie inside {folder}: "
+            "serve a smaller folder, or move them and set STPNT_ACCOUNTS"
+        )
+    if not accounts.emails():
+        raise UserError("nobody could log in yet: stpnt account add EMAIL")
+
+    app = Flask("stpnt_lab", static_folder=None)
+    app.config["MAX_CONTENT_LENGTH"] = LARGEST_REQUEST
+    require_login(app, Mailer().send_code, https)
+    board = Board(root)
+
+    @app.get("/")
+    def index() -> str:
+        return render_template("runs.html", title=root.name, listed=tree.listing(root))
+
+    @app.get("/pages/<path:name>")
+    def page(name: str) -> Response:
+        if not name.endswith(".html"):
+            abort(404)
+        try:
+            response = send_file(tree.open_inside(root, name), "text/html")
+        except OSError:
+            abort(404)
+        response.headers["Content-Security-Policy"] = REPORT_POLICY
+        return response
+
+    @app.route(f"{PREFIX}/", methods=["GET", "POST"])
+    @app.route(f"{PREFIX}/<path:rest>", methods=["GET", "POST"])
+    def tensorboard(rest: str = "") -> Any:
+        return board.current()
+
+    @app.after_request
+    def protect(response: Response) -> Response:
+        response.headers.update(HEADERS)
+        response.headers.setdefault("Content-Security-Policy", f"{STYLED}; form-action 'self'")
+        return response
+
+    return app
