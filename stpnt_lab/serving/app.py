@@ -5,7 +5,7 @@ from typing import Any
 
 from flask import Flask, Response, abort, render_template, send_file
 
-from stpnt_lab.messages import UserError
+from stpnt_lab.messages import UserError, note
 from stpnt_lab.serving import tree
 from stpnt_lab.serving.accounts import Accounts
 from stpnt_lab.serving.board import PREFIX, Board
@@ -61,6 +61,11 @@ def build_app(folder: Path, https: bool = False) -> Flask:
     @app.route(f"{PREFIX}/<path:rest>", methods=["GET", "POST"])
     def tensorboard(rest: str = "") -> Any:
         return board.current()
+
+    @app.errorhandler(UserError)
+    def tell_the_owner(error: UserError) -> tuple[str, int]:
+        note(f"error: {error}")
+        return "The server cannot work. Its log says why.", 503
 
     @app.after_request
     def protect(response: Response) -> Response:

@@ -1,5 +1,6 @@
 """TensorBoard as a WSGI app. Left to find the runs itself, it would follow links."""
 
+import os
 import threading
 import time
 from pathlib import Path, PurePosixPath
@@ -20,7 +21,7 @@ PREFIX, REFRESH_SECONDS = "/tensorboard", 2.0
 class Board:
     def __init__(self, root: Path) -> None:
         self.root, self.lock, self.due = root, threading.Lock(), 0.0
-        self.files: set[PurePosixPath] = set()
+        self.files: set[tuple[PurePosixPath, int]] = set()
         self._start()
 
     def current(self) -> Any:
@@ -44,13 +45,17 @@ class Board:
 
     def _refresh(self) -> None:
         found = {path: entry for path, entry in tree.files(self.root) if "tfevents" in path.name}
-        # TensorBoard reads a folder whole, so one link in it rules the folder out.
-        linked = {x.parent for x in found if not found[x].is_file(follow_symlinks=False)}
-        files = {path for path in found if path.parent not in linked}
+        # TensorBoard reads a folder whole, so one link or closed file rules the folder out.
+        unfit = {
+            path.parent
+            for path, entry in found.items()
+            if not (entry.is_file(follow_symlinks=False) and os.access(entry, os.R_OK))
+        }
+        files = {(path, entry.inode()) for path, entry in found.items() if path.parent not in unfit}
         if self.files - files:  # it has no way to drop a run
             self._start()
         self.files = files
-        for folder in {path.parent for path in files}:
+        for folder in {path.parent for path, _ in files}:
             name = folder.parent if folder.name == "tensorboard" else folder
             self.events.AddRun(str(self.root / folder), str(name))
         self.events.Reload()

@@ -18,7 +18,7 @@ Email = Annotated[str, typer.Argument(metavar="EMAIL", help="Where the login cod
 def serve(
     folder: Annotated[Path, typer.Argument(metavar="DIR", help="A folder of runs and sweeps.")],
     port: Annotated[int, typer.Option(min=0, max=65535, help="0 takes a free one.")] = 8600,
-    host: Annotated[str, typer.Option(help="Any other needs --cert or --proxy.")] = "127.0.0.1",
+    host: Annotated[str, typer.Option(help="Past loopback: --cert or --proxy.")] = "127.0.0.1",
     cert: Annotated[Path | None, typer.Option(metavar="PEM", help="For HTTPS.")] = None,
     key: Annotated[Path | None, typer.Option(metavar="PEM", help="The certificate's.")] = None,
     proxy: Annotated[bool, typer.Option("--proxy", help="A TLS proxy stands in front.")] = False,

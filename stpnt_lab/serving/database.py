@@ -43,6 +43,8 @@ class Database:
         if not self.path.exists():
             self.path.parent.mkdir(0o700, parents=True, exist_ok=True)
             self.path.touch(0o600)
+        if not self.path.is_file():
+            raise UserError(f"{self.path} is not a file, so it cannot hold the accounts")
         status = self.path.stat()
         if status.st_uid != os.geteuid() or status.st_mode & 0o077:
             raise UserError(f"{self.path} must be yours, and closed to others: chmod 600")

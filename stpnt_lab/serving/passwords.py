@@ -5,7 +5,7 @@ import unicodedata
 from functools import cache
 
 from argon2 import PasswordHasher
-from argon2.exceptions import VerificationError
+from argon2.exceptions import InvalidHashError, VerificationError
 
 from stpnt_lab.messages import UserError
 
@@ -34,7 +34,7 @@ def matches(stored: str | None, password: str) -> bool:
     decoy = _decoy()
     try:
         return _HASHER.verify(stored or decoy, _composed(password))
-    except VerificationError:
+    except (InvalidHashError, VerificationError):
         return False
 
 

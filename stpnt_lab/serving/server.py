@@ -1,12 +1,14 @@
 """Listening: on loopback, unless TLS or a proxy keeps passwords off the network."""
 
 import ipaddress
+import signal
 import socket
 import ssl
 from pathlib import Path
 from typing import Any
 
 from gunicorn.app.base import BaseApplication
+from gunicorn.arbiter import Arbiter
 from werkzeug.middleware.proxy_fix import ProxyFix
 
 from stpnt_lab.messages import UserError, note
@@ -31,11 +33,17 @@ class Gunicorn(BaseApplication):
     def load(self) -> Any:
         return self.app
 
+    def run(self) -> None:
+        arbiter, is_nohup = Arbiter(self), signal.getsignal(signal.SIGHUP) == signal.SIG_IGN
+        # Gunicorn takes a closed terminal for an order to reload, and would keep the port.
+        arbiter.handle_hup = (lambda: None) if is_nohup else arbiter.handle_term
+        arbiter.run()
+
 
 def serve(
     folder: Path, host: str, port: int, cert: Path | None, key: Path | None, proxy: bool
 ) -> None:
-    """Until Ctrl-C or SIGTERM."""
+    """Until Ctrl-C, SIGTERM or the end of its terminal."""
     try:
         address = ipaddress.ip_address("127.0.0.1" if host == "localhost" else host)
     except ValueError:
@@ -59,7 +67,7 @@ def serve(
     Gunicorn(
         ProxyFix(app) if proxy else app,
         bind=f"fd://{listener.detach()}",
-        post_worker_init=lambda _: note(f"Serving {folder} at {url}"),
+        when_ready=lambda _: note(f"Serving {folder} at {url}"),
         **tls,
     ).run()
 
@@ -70,5 +78,7 @@ def _tls(cert: Path, key: Path | None) -> dict[str, Any]:
     try:
         context.load_cert_chain(cert, key)
     except OSError as error:
-        raise UserError(f"could not read {cert} and its key as PEM: {error}") from error
+        raise UserError(
+            f"could not read {cert} and {key or 'a key in it'} as PEM: {error}"
+        ) from error
     return {"certfile": str(cert), "ssl_context": lambda _config, _default: context}

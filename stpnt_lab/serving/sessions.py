@@ -49,9 +49,14 @@ class Sessions(Database):
             row = db.execute("SELECT password FROM accounts WHERE email = ?", (email,)).fetchone()
         if not passwords.matches(row and row[0], password):
             raise wrong
-        self._count("mail", email)
+        counted = self._count("mail", email)
         token, code = new_token(), f"{secrets.randbelow(10**6):06}"
-        send(email, code)
+        try:
+            send(email, code)
+        except Refused:
+            with self.transaction() as db:
+                db.execute("DELETE FROM tries WHERE rowid = ?", (counted,))
+            raise
         with self.transaction() as db:
             db.execute("DELETE FROM sessions WHERE expires <= ?", (time(),))
             # The password may have been reset while the mail went out.
@@ -94,7 +99,8 @@ class Sessions(Database):
         with self.transaction() as db:
             db.execute("DELETE FROM sessions WHERE token = ?", (_digest(token),))
 
-    def _count(self, kind: str, who: str) -> None:
+    def _count(self, kind: str, who: str) -> int | None:
+        """Note a try, or refuse it. Returns its row."""
         (most, seconds), subject = LIMITS[kind], _digest(f"{kind} {who}")
         with self.transaction() as db:
             db.execute("DELETE FROM tries WHERE expires <= ?", (now := time(),))
@@ -104,4 +110,4 @@ class Sessions(Database):
             if count >= most:
                 wait = int(first - now) // MINUTE + 1
                 raise Refused(f"Too many tries. Try again in {wait} min.", 429)
-            db.execute("INSERT INTO tries VALUES (?, ?)", (subject, now + seconds))
+            return db.execute("INSERT INTO tries VALUES (?, ?)", (subject, now + seconds)).lastrowid

@@ -14,6 +14,7 @@ from stpnt_lab.scores import headline
 
 KINDS = {"run.json": "run", "sweep.json": "sweep"}
 LONGEST_RESULTS = 2**24
+NOT_UTF8 = re.compile("[\ud800-\udfff]")
 
 
 def open_inside(root: Path, name: str) -> BinaryIO:
@@ -34,16 +35,16 @@ def open_inside(root: Path, name: str) -> BinaryIO:
 
 
 def files(root: Path, folder: str = "") -> Iterator[tuple[PurePosixPath, os.DirEntry[str]]]:
-    """All but the folders, each with its path from the root. Hidden names are left out."""
+    """All but the folders, each with its path from the root. Hidden folders are left out."""
     try:
         entries = sorted(os.scandir(root / folder), key=lambda entry: entry.name)
     except OSError:  # removed meanwhile, or not ours to read
         return
-    for entry in entries:
+    for entry in (entry for entry in entries if not NOT_UTF8.search(entry.name)):
         name = f"{folder}{entry.name}"
         if not entry.is_dir(follow_symlinks=False):
             yield PurePosixPath(name), entry
-        elif name.isprintable() and not entry.name.startswith("."):
+        elif not entry.name.startswith("."):
             yield from files(root, f"{name}/")
 
 
@@ -65,13 +66,16 @@ class Listed:
 def listing(root: Path) -> list[Listed]:
     paths = [path for path, entry in files(root) if entry.is_file(follow_symlinks=False)]
     found = {x.parent: Listed(str(x.parent), KINDS[x.name]) for x in paths if x.name in KINDS}
-    for page in (path for path in paths if path.suffix == ".html" and path.name.isprintable()):
+    for page in (path for path in paths if path.suffix == ".html"):
         if owner := next((found[folder] for folder in page.parents if folder in found), None):
             inner = page.relative_to(owner.name)
             owner.pages[str(inner.parent if inner.parent.name else inner)] = str(page)
+    failed = {path.with_suffix("") for path in paths if path.suffix == ".error"}  # in a sweep
     for folder, entry in found.items():
         if entry.kind == "run":
             entry.status, entry.score = _outcome(root, str(folder / "results.json"))
+            if entry.status != "diverged" and folder in failed:
+                entry.status = "failed"
     return [found[folder] for folder in sorted(found)]
 
 
@@ -82,10 +86,10 @@ def _outcome(root: Path, name: str) -> tuple[str, str]:
             results = json.loads(file.read(LONGEST_RESULTS))
         if results["format_version"] > FORMAT_VERSION:
             return "needs a newer stpnt", ""
-        if results["status"] != "finished":
-            return str(results["status"]), ""
+        if results["status"] == "diverged":
+            return "diverged", ""
         return "finished", "{} {:.4f}".format(*headline(results["valid"]))
     except FileNotFoundError:
         return "unfinished", ""
-    except (OSError, ValueError, KeyError, TypeError, StopIteration):
+    except Exception:  # one damaged run must not take the index down
         return "unreadable", ""

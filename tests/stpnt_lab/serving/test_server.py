@@ -19,14 +19,24 @@ CHROMIUM = shutil.which("chromium") or shutil.which("chromium-browser")
 
 
 @contextmanager
-def serving(*arguments):
+def serving(*arguments, stop=signal.SIGTERM):
     command = [*STPNT, "serve", "--port", "0", *arguments]
     with subprocess.Popen(command, stderr=subprocess.PIPE, text=True) as server:
         try:
             yield next(line for line in server.stderr if line.startswith("Serving")).split()[-1]
         finally:
-            server.terminate()
+            server.send_signal(stop)
+            server.wait(60)
     assert server.returncode == 0
+
+
+def test_it_ends_with_its_terminal(served, ada, inbox):
+    before = signal.signal(signal.SIGHUP, signal.SIG_DFL)  # the tests may run under nohup
+    try:
+        with serving(served, stop=signal.SIGHUP) as address:
+            assert address.startswith("http://127.0.0.1:")
+    finally:
+        signal.signal(signal.SIGHUP, before)
 
 
 def test_https_with_a_silent_client_connected(served, ada, inbox, authority):

@@ -1,19 +1,24 @@
 """The site through Flask's test client, with its mail going over real TLS."""
 
+import hashlib
+import hmac
 import json
 import os
 import re
 import shutil
+import socket
 import time
 from concurrent.futures import ThreadPoolExecutor
+from unittest.mock import MagicMock, Mock
 
 import pytest
 import trustme
+from werkzeug.test import Client
 
 from stpnt_lab import UserError
-from stpnt_lab.serving import board, sessions
+from stpnt_lab.serving import board, passwords, sessions, tree
 from stpnt_lab.serving.app import build_app
-from stpnt_lab.serving.server import serve
+from stpnt_lab.serving.server import Gunicorn, serve
 from stpnt_lab.training.events import Events
 
 SCALARS = "/tensorboard/data/plugin/scalars/scalars?tag=loss&run="
@@ -166,15 +171,26 @@ def test_password_tries_are_limited_alike_with_and_without_an_account(app, ada, 
     assert browser.ask(*ada).location == "/code"
 
 
-def test_one_client_cannot_try_many_addresses(app):
+def test_an_unknown_address_costs_a_hash_too(app, monkeypatch):
+    hasher = Mock(wraps=passwords._HASHER)
+    monkeypatch.setattr(passwords, "_HASHER", hasher)
+    Browser(app).ask("nobody@example.org", "x")
+    assert hasher.verify.call_args.args[0].startswith("$argon2id$")
+
+
+def test_one_client_cannot_try_many_addresses(app, ada, accounts):
     browser = Browser(app)
     statuses = [browser.ask(f"{n}@example.org", "x").status_code for n in range(101)]
     assert statuses == [401] * 100 + [429]
+    (other := Browser(app)).client.environ_base["REMOTE_ADDR"] = "127.0.0.2"
+    assert other.ask(*ada).location == "/code"
+    accounts.reset(*ada)
+    assert browser.ask(*ada).location == "/code"
 
 
 def test_mails_are_limited(app, ada, inbox):
     assert [Browser(app).ask(*ada).status_code for _ in range(6)] == [303] * 5 + [429]
-    assert len(inbox) == 5
+    assert len(inbox) == 5 and len({mail.get_payload() for _, mail in inbox}) > 3
 
 
 def test_each_form_needs_its_own_browsers_token(app, asked, inbox, ada):
@@ -188,6 +204,12 @@ def test_each_form_needs_its_own_browsers_token(app, asked, inbox, ada):
 
 
 def test_no_secret_is_stored_or_left_to_scripts(asked, inbox, accounts, ada):
+    token = asked.cookie.value.encode()
+    with accounts.transaction() as db:
+        assert db.execute("SELECT token, code FROM sessions").fetchone() == (
+            hashlib.sha256(token).hexdigest(),
+            hmac.digest(token, inbox.code.encode(), "sha256").hex(),
+        )
     for _ in range(2):
         cookie = asked.cookie
         assert cookie.http_only and cookie.same_site == "Lax"
@@ -218,9 +240,10 @@ def test_a_mail_failure_lets_nobody_in_and_tells_the_owner(
 ):
     inbox = mail_server(**server)
     monkeypatch.setenv("STPNT_SMTP_PASSWORD", password)
-    answer, log = Browser(build_app(served)).ask(*ada), capsys.readouterr().err
-    assert answer.status_code == 503 and not inbox
-    assert why in log and why not in answer.text and password not in log
+    browser = Browser(build_app(served))
+    answers, log = [browser.ask(*ada) for _ in range(6)], capsys.readouterr().err
+    assert {x.status_code for x in answers} == {503} and not inbox  # and no mail is counted
+    assert why in log and why not in answers[0].text and password not in log
     with accounts.transaction() as db:
         assert not db.execute("SELECT * FROM sessions").fetchall()
 
@@ -279,13 +302,58 @@ def test_the_index_keeps_names_as_text_and_test_scores_out(inside, served):
     ]  # fmt: skip
     for link in re.findall(r'href="(/pages/.*?)"', page):
         report = inside.get(link)
-        assert report.text == "a report" and "sandbox" in report.headers["Content-Security-Policy"]
+        assert report.text == "a report" and report.headers["Cache-Control"] == "no-store"
+        assert report.headers["Content-Security-Policy"].endswith("; sandbox allow-scripts")
+
+
+def test_a_sweep_links_its_own_curves_and_marks_a_failed_run(inside, served):
+    for name in ("s.1/a", "s.1/実験\u3000一", "s.12/a", "s-1/a", os.fsdecode(b"\xff")):
+        add_run(served / name)
+    (served / "s.1" / "sweep.json").touch()
+    (served / "s.1" / "a.error").touch()
+    listed = {entry.name: entry for entry in tree.listing(served)}
+    assert (listed["s.1"].kind, listed["s.1/a"].status) == ("sweep", "failed") and inside.is_in
+    curves = inside.get("/tensorboard/data/runs").json
+    chosen = {name for name in curves if re.search(listed["s.1"].pattern, name)}
+    assert len(curves) == 4 and chosen == {"s.1/a", "s.1/実験\u3000一"}
+
+
+def test_an_event_file_that_cannot_be_read_hides_only_its_run(inside, served, monkeypatch):
+    closed, _ = add_run(served / "closed").path, add_run(served / "open")
+    monkeypatch.setattr(
+        os, "access", lambda path, _: os.fspath(path) != str(closed)
+    )  # for root too
+    assert inside.get("/tensorboard/data/runs").json == ["open"]
+
+
+def test_a_damaged_database_lets_nobody_in(inside, accounts, capsys):
+    accounts.path.write_text("junk" * 100)
+    assert inside.get("/").status_code == 503 and "not a database" in capsys.readouterr().err
 
 
 @pytest.mark.parametrize("host", ["0.0.0.0", "::", "192.0.2.1"])
 def test_other_addresses_need_tls_or_a_proxy(host, served):
     with pytest.raises(UserError, match="in the clear"):
         serve(served, host, 0, cert=None, key=None, proxy=False)
+
+
+def test_a_declared_proxy_allows_them_and_names_the_client(served, ada, inbox, monkeypatch):
+    started = []
+    monkeypatch.setattr(Gunicorn, "run", lambda self: started.append(self))
+    monkeypatch.setattr(
+        socket, "create_server", MagicMock(**{"return_value.detach.return_value": 9})
+    )
+    monkeypatch.setitem(sessions.LIMITS, "client", (1, 60))
+    serve(served, "0.0.0.0", 0, cert=None, key=None, proxy=True)
+    client, site = Client(started[0].load()), "https://localhost"
+    page = client.get("/login", site)
+    assert "; Secure" in page.headers["Set-Cookie"] and started[0].cfg.control_socket_disable
+    form = {"csrf": re.search(r'name="csrf" value="(\w+)"', page.text)[1]}
+    statuses = [
+        client.post("/login", site, data=form, headers={"X-Forwarded-For": x}).status_code
+        for x in ("127.0.0.2", "127.0.0.3", "127.0.0.9, 127.0.0.3")
+    ]
+    assert statuses == [401, 401, 429]
 
 
 def test_it_does_not_start_where_it_could_not_work(served, inbox, accounts, tmp_path, monkeypatch):
