@@ -3,15 +3,15 @@
 import importlib.util
 from collections.abc import Callable
 from functools import partial
-from itertools import count, islice
+from itertools import count, islice, product
 from typing import Any
 
 import numpy as np
 import torch
 import torch.nn.functional as F
 
-from benchmarks.timing import print_table, race, start
-from stpnt.sampling import sample
+from benchmarks.timing import WARM_UPS, print_table, race, start
+from stpnt.sampling import draw, sample
 from stpnt_lab.config import Config, read_config
 from stpnt_lab.experiment import training_reading
 from stpnt_lab.models.building import build_model
@@ -22,7 +22,7 @@ from tasks.tokenizer import fit_tokenizer
 
 VOCABULARIES = {"war-and-peace": 81, "wikitext-2": 33_278}
 MODES = ("eager", "compiled")
-PROMPT, SAMPLED = 4096, 200
+PROMPT, SAMPLED = 4096, 40
 HAS_PEER = importlib.util.find_spec("transformers") is not None
 
 
@@ -97,23 +97,28 @@ def training(name: str, device: torch.device) -> list[dict[str, object]]:
 @torch.inference_mode()
 def generation(name: str, device: torch.device) -> list[dict[str, object]]:
     """Reading the prompt is left out of the time."""
-    config, vocab_size, rounds = read_config(name), VOCABULARIES[name], 3
+    config, vocab_size, rounds = read_config(name), VOCABULARIES[name], 5
     prompt = torch.randint(vocab_size, (1, PROMPT), device=device)
     stream = sample(build_model(config, vocab_size).to(device).eval(), prompt[0].tolist())
     rivals = {"ours": lambda: list(islice(stream, SAMPLED))}
     if HAS_PEER:
+        from transformers import StaticCache
 
         def sample_peer(peer: Any, cache: Any) -> None:
-            token = prompt[:, -1:]
+            token, generator = 0, torch.Generator()
             for _ in range(SAMPLED):
-                logits = peer(token, past_key_values=cache).logits
-                token = torch.multinomial(logits[:, -1].float().softmax(-1), 1)
-            cache.crop(-SAMPLED)
+                logits = peer(torch.tensor([[token]], device=device), past_key_values=cache).logits
+                token = draw(logits[0, -1], generator)
 
-        for dtype in (torch.float32, torch.bfloat16):
-            peer = gpt2(config, vocab_size, PROMPT + SAMPLED).to(device, dtype).eval()
-            cache = peer(prompt, logits_to_keep=1).past_key_values
-            rivals[f"GPT-2, {str(dtype)[6:]}"] = partial(sample_peer, peer, cache)
+        # A static cache is not copied at each token, and compiles without changing its shape.
+        modes = ("eager", "eager, static cache", "compiled, static cache")
+        room = PROMPT + (WARM_UPS + rounds) * SAMPLED
+        for dtype, mode in product((torch.float32, torch.bfloat16), modes):
+            peer = gpt2(config, vocab_size, room).to(device, dtype).eval()
+            cache = StaticCache(peer.config, room) if "static" in mode else None
+            cache = peer(prompt, past_key_values=cache, logits_to_keep=1).past_key_values
+            peer = torch.compile(peer, dynamic=False) if "compiled" in mode else peer
+            rivals[f"GPT-2, {str(dtype)[6:]}, {mode}"] = partial(sample_peer, peer, cache)
     return speeds(f"generate {name}, after {PROMPT:,} tokens", SAMPLED, race(rivals, rounds))
 
 

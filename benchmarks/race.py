@@ -23,11 +23,9 @@ from tasks.text import Reading, TextTask
 
 SECONDS, TUNING_SECONDS, LENGTH = 240, 30, 128
 OURS = "war-and-peace-quick"
-# Batch size and peak rate.
-TRIALS = {
-    "GPT-2": [(8, 0.002), (8, 0.005), (16, 0.005), (16, 0.01)],
-    "LSTM": [(16, 0.004), (16, 0.01), (32, 0.01), (32, 0.02)],
-}
+# A few thousand steps for each. A short trial would pick a batch too small for the whole run.
+ROWS = {"GPT-2": 16, "LSTM": 32}
+RATES = {"GPT-2": (0.002, 0.005, 0.012), "LSTM": (0.004, 0.01, 0.025)}
 
 
 class Recurrent(nn.Module):
@@ -73,7 +71,7 @@ def stepper(model: Any, text: TextTask, rows: int, bf16: bool, compiled: bool) -
         for decays in (True, False)
     ]
     optimizer = torch.optim.AdamW(groups, betas=(0.9, 0.99), fused=True)
-    forward = torch.compile(model) if compiled else model
+    forward = torch.compile(model, dynamic=False) if compiled else model
 
     def step(lr: float = 0.0) -> None:
         nonlocal state
@@ -113,21 +111,22 @@ def peer(name: str, text: TextTask) -> dict[str, object]:
         torch.manual_seed(0)
         return PEERS[name](text.tokenizer.vocab_size)
 
-    def train(rows: int, lr: float, seconds: float) -> Any:
-        step, began = stepper(model := build(), text, rows, *mode), time.perf_counter()
+    def train(lr: float, seconds: float) -> Any:
+        step, began = stepper(model := build(), text, ROWS[name], *mode), time.perf_counter()
         while (spent := (time.perf_counter() - began) / seconds) < 1:
             step(lr * min(spent / 0.05, (1 - spent) / 0.95))
         return model
 
+    torch.compiler.reset()
     modes = itertools.product([False, True], [False, True])
-    times = race({json.dumps(x): stepper(build(), text, 16, *x) for x in modes}, 5)
+    times = race({json.dumps(x): stepper(build(), text, ROWS[name], *x) for x in modes}, 5)
     mode = json.loads(min(times, key=times.__getitem__))
     sample = text.splits["valid"][:50_000]
-    trials = {x: loss_on(train(*x, TUNING_SECONDS), sample) for x in TRIALS[name]}
-    print(f"{name}, validation loss by batch and rate after {TUNING_SECONDS} s: {trials}\n")
+    trials = {x: loss_on(train(x, TUNING_SECONDS), sample) for x in RATES[name]}
+    print(f"{name}, validation loss by rate after {TUNING_SECONDS} s: {trials}\n")
     best = min(trials, key=lambda x: math.inf if math.isnan(trials[x]) else trials[x])
-    model = train(*best, SECONDS)
-    how = f"{'bf16' if mode[0] else 'float32'}, {'compiled' if mode[1] else 'eager'}, {best}"
+    model = train(best, SECONDS)
+    how = f"{'bf16' if mode[0] else 'float32'}, {'compiled' if mode[1] else 'eager'}, rate {best}"
     losses = [loss_on(model, text.splits[split]) for split in ("valid", "test")]
     return row(f"{name} ({how})", sum(p.numel() for p in model.parameters()), SECONDS, *losses)
 

@@ -9,6 +9,8 @@ import torch
 
 from stpnt_lab import hardware
 
+WARM_UPS = 2
+
 
 def start(description: str | None) -> torch.device:
     parser = argparse.ArgumentParser(description=description)
@@ -23,14 +25,14 @@ def start(description: str | None) -> torch.device:
 def race(rivals: Mapping[str, Callable[[], object]], rounds: int = 15) -> dict[str, float]:
     """Median milliseconds. The rivals take turns, so that a slow spell hits them all."""
     times: dict[str, list[float]] = {name: [] for name in rivals}
-    for _ in range(2 + rounds):
+    for _ in range(WARM_UPS + rounds):
         for name, rival in rivals.items():
             began = time.perf_counter()
             rival()
             if torch.cuda.is_initialized():
                 torch.cuda.synchronize()
             times[name].append(1000 * (time.perf_counter() - began))
-    return {name: statistics.median(samples[2:]) for name, samples in times.items()}
+    return {name: statistics.median(samples[WARM_UPS:]) for name, samples in times.items()}
 
 
 def print_table(rows: Sequence[Mapping[str, object]]) -> None:

@@ -7,6 +7,7 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 
 from stpnt.dropout import Dropout
+from stpnt.ops.linear import Linear
 from stpnt.protocols import Layer, State, Trace
 
 NORM_EPSILON = 1e-6
@@ -16,8 +17,8 @@ class MLP(nn.Module):
     def __init__(self, width: int, hidden: int, dropout: Dropout) -> None:
         super().__init__()
         self.norm = nn.RMSNorm(width, NORM_EPSILON)
-        self.up = nn.Linear(width, hidden, bias=False)
-        self.down = nn.Linear(hidden, width, bias=False)
+        self.up = Linear(width, hidden, bias=False)
+        self.down = Linear(hidden, width, bias=False)
         self.dropout = dropout
         nn.init.zeros_(self.down.weight)
 

@@ -16,13 +16,14 @@ from stpnt.layers.conv import ShortConv
 from stpnt.layers.gates import LearnedDecay
 from stpnt.layers.plastic import EPSILON
 from stpnt.layers.recurrent import LSTMCore
+from stpnt.ops.linear import Linear
 from stpnt.protocols import State, Trace
 from stpnt.stack import MLP, NORM_EPSILON, Block, Stack
 
 GATES = (layers.NoGate, layers.ConstantGate, layers.ContextGate, layers.LSTMGate)
 PARTS = (
     *GATES, Block, layers.PlasticAttention, LearnedDecay, LSTMCore, ShortConv, MLP, Dropout,
-    nn.Linear, nn.RMSNorm,
+    Linear, nn.RMSNorm,
 )  # fmt: skip
 # In the kernel's order, each with its number of dimensions.
 WEIGHTS = {

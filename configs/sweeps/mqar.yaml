@@ -5,7 +5,7 @@ set:
   task.length: 32
   task.keys: 32
   task.values: 32
-  train.max_steps: 1000
+  train.max_steps: 2500
   train.batch_size: 32
   train.validations: 1
   size.parameters: 25000
@@ -20,5 +20,5 @@ grid:
     gla: {model.layers: [gla, gla]}
     gated-deltanet: {model.layers: [gated-deltanet, gated-deltanet]}
     stpnt-delta: {model.layers: [stpnt-delta, stpnt-delta]}
-tune: {lr: [0.003, 0.01, 0.03]}
+tune: {lr: [0.005, 0.012, 0.03]}
 seeds: [1, 2, 3]

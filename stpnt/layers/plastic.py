@@ -9,6 +9,7 @@ from torch import Tensor, nn
 from stpnt.layers.conv import ShortConv
 from stpnt.layers.rotary import rotate
 from stpnt.ops.attention import Backend, at_least_float32, delta_attention, plastic_attention
+from stpnt.ops.linear import Linear
 from stpnt.protocols import Gate, State, Trace
 
 Norm = Literal["normaliser", "rms"]
@@ -70,9 +71,9 @@ class PlasticAttention(nn.Module):
         self.heads, self.head_size = heads, head_size(width, heads)
         self.gate, self.norm, self.backend = gate, norm, backend
         self.conv = ShortConv(width, conv) if conv else None
-        self.qkv = nn.Linear(width, 3 * width, bias=False)
-        self.out = nn.Linear(width, width, bias=False)
-        self.output_gate = nn.Linear(width, width, bias=False) if output_gate else None
+        self.qkv = Linear(width, 3 * width, bias=False)
+        self.out = Linear(width, width, bias=False)
+        self.output_gate = Linear(width, width, bias=False) if output_gate else None
 
     def forward(self, x: Tensor, state: State = None) -> tuple[Tensor, State, Trace]:
         state = dict(state or {})

@@ -7,6 +7,7 @@ from torch import Tensor, nn
 from stpnt.layers.conv import ShortConv
 from stpnt.layers.plastic import head_size
 from stpnt.layers.rotary import rotate
+from stpnt.ops.linear import Linear
 from stpnt.protocols import State, Trace
 
 
@@ -25,8 +26,8 @@ class SoftmaxAttention(nn.Module):
         if head_size(width, heads) % 2 and rotary:
             raise ValueError(f"rotary positions need an even head size, not {width // heads}")
         self.conv = ShortConv(width, conv) if conv else None
-        self.qkv = nn.Linear(width, 3 * width, bias=False)
-        self.out = nn.Linear(width, width, bias=False)
+        self.qkv = Linear(width, 3 * width, bias=False)
+        self.out = Linear(width, width, bias=False)
 
     def forward(self, x: Tensor, state: State = None) -> tuple[Tensor, State, Trace]:
         (B, T, _), kept = x.shape, self.window - 1

@@ -10,6 +10,8 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
+from stpnt.ops.linear import linear
+
 # Logits held at once, in bf16: about a processor's last-level cache, and enough to occupy a GPU.
 CPU_BLOCK, GPU_BLOCK = 2**24, 2**28
 FLATTENING = 0.6  # a rare word's chance varies most from one context to another
@@ -20,25 +22,12 @@ def _tokens_per_block(weight: Tensor, copies: int = 1) -> int:
     return max(64, logits // len(weight) // 64 * 64)
 
 
-def _logits(hidden: Tensor, weight: Tensor, bias: Tensor) -> Tensor:
-    """In evaluation, by oneDNN: on an AMD processor its float32 is twice as fast as MKL's."""
-    is_plain = not (torch.is_grad_enabled() or torch.is_autocast_enabled("cpu"))
-    if (
-        is_plain
-        and hidden.is_cpu
-        and hidden.dtype == torch.float32
-        and torch.backends.mkldnn.is_available()
-    ):
-        return F.linear(hidden.to_mkldnn(), weight, bias).to_dense()
-    return F.linear(hidden, weight, bias)
-
-
 def token_losses(hidden: Tensor, weight: Tensor, bias: Tensor, targets: Tensor) -> Tensor:
     """Each token's loss [N], from hidden [N,D], weight [V,D], bias [V], targets [N]."""
     size = _tokens_per_block(weight, copies=4)  # float32, and once more as log-probabilities
     return torch.cat(
         [
-            F.cross_entropy(_logits(block, weight, bias), wanted, reduction="none")
+            F.cross_entropy(linear(block, weight, bias), wanted, reduction="none")
             for block, wanted in zip(hidden.split(size), targets.split(size), strict=True)
         ]
     )

@@ -7,6 +7,7 @@ from stpnt import LanguageModel, Stack, VectorModel, layers
 from stpnt import state as states
 from stpnt.dropout import Dropout
 from stpnt.ops import head_loss
+from stpnt.ops.linear import Linear
 from stpnt.sampling import sample
 from stpnt.stepping import stepping
 
@@ -76,7 +77,7 @@ def test_a_gate_of_ones_own_takes_the_ordinary_path():
         lambda block: prune.l1_unstructured(block.layer.out, "weight", 0.5),
         lambda block: parametrizations.weight_norm(block.mlp.up),
         lambda block: setattr(block, "norm", nn.LayerNorm(WIDTH, bias=False)),
-        lambda block: setattr(block.layer, "out", nn.Linear(WIDTH, WIDTH)),
+        lambda block: setattr(block.layer, "out", Linear(WIDTH, WIDTH)),
         lambda block: block.layer.gate.register_forward_hook(lambda *_: None),
     ],
 )

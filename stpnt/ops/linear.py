@@ -1,0 +1,27 @@
+"""A linear map that evaluates through oneDNN, whose float32 is twice MKL's on an AMD processor."""
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor, nn
+
+LEAST_WORK = 2**22  # multiplications: below it, oneDNN's set-up costs more than it saves
+
+
+def linear(x: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
+    if (
+        not (torch.is_grad_enabled() or torch.is_autocast_enabled("cpu"))
+        and x.numel() * len(weight) >= LEAST_WORK
+        and x.is_cpu
+        and x.dtype == weight.dtype == torch.float32
+        and not torch.compiler.is_compiling()
+        and torch.backends.mkldnn.is_available()
+    ):
+        bias = None if bias is None else bias.contiguous()  # it would ignore the stride
+        y: Tensor = torch.ops.mkldnn._linear_pointwise(x, weight, bias, "none", [], "")
+        return y
+    return F.linear(x, weight, bias)
+
+
+class Linear(nn.Linear):
+    def forward(self, input: Tensor) -> Tensor:
+        return linear(input, self.weight, self.bias)
