@@ -34,6 +34,7 @@ FIGURES = {
     "majority_rate": ("majority class (%)", 100),
     "ponder_steps": ("ponder steps", 1),
 }
+NO_FORESIGHT = " Accuracy on these labels beats the majority class on a random walk too."
 
 
 class _Cell:
@@ -100,7 +101,9 @@ class MarketComparison(Comparison):
             if f"test_{key}" in self.runs and len(runs := self.runs.dropna(subset=f"test_{key}"))
         ]
         if parts:
-            yield self._table("test-figures", "On test", pd.concat(parts), "x", digits=1)
+            caption = INTERVALS + NO_FORESIGHT * ("test_accuracy" in self.runs)
+            figures = pd.concat(parts)
+            yield self._table("test-figures", "On test", figures, "x", digits=1, caption=caption)
 
     def _holding(self, split: str) -> pd.DataFrame:
         """One row, or one for each model where their dates or terms differ."""

@@ -242,9 +242,14 @@ class Comparison:
             yield f"These runs have {versions} different fingerprints of code."
         rates = set(self.tuning["lr"])
         if len(rates) > 1:
-            at_edge = self.runs[self.runs["lr"].isin([min(rates), max(rates)])]["row"].unique()
+            runs = self.runs[self.runs["lr"].isin([min(rates), max(rates)])]
+            if "valid_loss" in self.tuning:  # a forest scores the same at every rate
+                losses = self.tuning.groupby("cell")["valid_loss"]
+                alike = (losses.count() > 1) & (losses.nunique() == 1)
+                runs = runs[~runs["cell"].isin(alike.index[alike])]
+            at_edge = runs["row"].unique()
             if len(at_edge):
-                yield f"The best rate was the lowest or highest tried for: {', '.join(at_edge)}."
+                yield f"The best rate was the lowest or highest tried for: {'; '.join(at_edge)}."
 
 
 def file_name(metric: Metric) -> str:
