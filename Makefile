@@ -23,7 +23,7 @@ lint: $(READY)
 
 # The C++ peer builds against the installed torch, and for the CPU only when it finds no nvcc.
 bench: $(READY)
-	$(PY) -m pip install -q -c constraints.txt transformers setuptools wheel
+	$(PY) -m pip install -q -c constraints.txt transformers==5.27.1 setuptools wheel
 	PATH=/usr/bin:/bin $$($(PY) -c 'import sys; print(sys.executable)') -m pip install -q \
 		--no-build-isolation pytorch-fast-transformers==0.4.0
 	$(PY) -m pip install -q --no-deps dnc==1.1.0 gym-anytrading==2.0.0
