@@ -6,6 +6,7 @@ from torch import Tensor, nn
 
 from stpnt.dropout import Dropout
 from stpnt.ops import head_loss
+from stpnt.ops.linear import linear
 from stpnt.protocols import State, Trace
 
 EMBEDDING_STD = 0.02
@@ -69,7 +70,7 @@ class LanguageModel(nn.Module):
         return self.output_dropout(hidden), state, trace
 
     def logits(self, hidden: Tensor) -> Tensor:
-        return F.linear(hidden, self.head, self.head_bias)
+        return linear(hidden, self.head, self.head_bias)
 
     def loss(
         self, tokens: Tensor, targets: Tensor, state: State = None

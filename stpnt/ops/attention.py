@@ -12,7 +12,8 @@ from stpnt.ops.reference import reference
 
 Backend = Literal["auto", "reference", "chunked", "cpu", "fla"]
 
-MAX_FUSED_HEAD = 512  # a wider head no longer fits in cache, and takes long to compile
+# Beyond these, matrix products beat the fused loop, which has only one thread for each head.
+MAX_FUSED_HEAD, MAX_FUSED_LONE_HEAD = 160, 96
 
 
 def at_least_float32(x: Tensor) -> Tensor:
@@ -75,8 +76,9 @@ def _attend(
 def _back_end(name: str, q: Tensor, V: int, is_delta: bool) -> Callable[..., tuple[Tensor, Tensor]]:
     """Numba and fla load only when they are used."""
     if name == "auto":
-        fits = q.is_cpu and max(q.shape[-1], V) <= MAX_FUSED_HEAD
-        name = "cpu" if fits else "reference" if q.shape[1] <= 2 else "chunked"
+        B, T, H, K = q.shape
+        fits = max(K, V) <= (MAX_FUSED_HEAD if B * H > 1 else MAX_FUSED_LONE_HEAD)
+        name = "cpu" if q.is_cpu and fits and T > 1 else "reference" if T <= 2 else "chunked"
     if name == "cpu":
         if not q.is_cpu:
             raise ValueError(f"the cpu back end cannot run on {q.device}; use 'chunked'")

@@ -8,8 +8,9 @@ from typing import Any, NamedTuple
 
 import numba
 import numpy as np
+from torch import Tensor
 
-from stpnt.ops.jit import Array
+from stpnt.ops.jit import Array, Kernel, launch
 
 compiled = numba.njit(cache=True, fastmath={"reassoc", "contract"}, error_model="numpy")
 
@@ -43,6 +44,21 @@ def _times(matrix: Array, x: Array) -> Array:
         for j in range(len(x)):
             total += matrix[i, j] * x[j]
         y[i] = total
+    return y
+
+
+def _by_blocks(rows: int) -> Kernel:
+    def kernel(matrix: Array, x: Array, y: Array) -> None:
+        for block in numba.prange((len(y) + rows - 1) // rows):
+            first = np.intp(block) * rows
+            y[first : first + rows] = _times(matrix[first : first + rows], x)
+
+    return kernel
+
+
+def times_vector(matrix: Tensor, x: Tensor) -> Tensor:
+    """On every thread: for the head of a large vocabulary, which is most of a step."""
+    launch(_by_blocks, (256,), matrix, x, y := x.new_empty(len(matrix)))
     return y
 
 
