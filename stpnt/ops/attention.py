@@ -13,7 +13,7 @@ from stpnt.ops.reference import reference
 Backend = Literal["auto", "reference", "chunked", "cpu", "fla"]
 
 # Beyond these, matrix products beat the fused loop, which has only one thread for each head.
-MAX_FUSED_HEAD, MAX_FUSED_LONE_HEAD = 160, 96
+WIDEST_FUSED, WIDEST_FUSED_DELTA, WIDEST_FUSED_ALONE = 200, 160, 96
 
 
 def at_least_float32(x: Tensor) -> Tensor:
@@ -77,7 +77,8 @@ def _back_end(name: str, q: Tensor, V: int, is_delta: bool) -> Callable[..., tup
     """Numba and fla load only when they are used."""
     if name == "auto":
         B, T, H, K = q.shape
-        fits = max(K, V) <= (MAX_FUSED_HEAD if B * H > 1 else MAX_FUSED_LONE_HEAD)
+        widest = WIDEST_FUSED_DELTA if is_delta else WIDEST_FUSED
+        fits = max(K, V) <= (widest if B * H > 1 else WIDEST_FUSED_ALONE)
         name = "cpu" if q.is_cpu and fits and T > 1 else "reference" if T <= 2 else "chunked"
     if name == "cpu":
         if not q.is_cpu:
