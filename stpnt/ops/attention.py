@@ -13,7 +13,7 @@ from stpnt.ops.reference import reference
 Backend = Literal["auto", "reference", "chunked", "cpu", "fla"]
 
 # Beyond these, matrix products beat the fused loop, which has only one thread for each head.
-WIDEST_FUSED, WIDEST_FUSED_DELTA, WIDEST_FUSED_ALONE = 200, 160, 96
+WIDEST_FUSED, WIDEST_FUSED_DELTA, WIDEST_FUSED_ALONE = 240, 160, 96
 
 
 def at_least_float32(x: Tensor) -> Tensor:
