@@ -75,11 +75,7 @@ class Folder(os.PathLike[str]):
             raise UserError(f"{path} is damaged ({type(error).__name__})") from error
 
     def _of_known_format(self, content: dict[str, Any]) -> dict[str, Any]:
-        if content["format_version"] > FORMAT_VERSION:
-            raise UserError(
-                f"{self.folder} has format {content['format_version']}, and this version of stpnt "
-                f"reads up to {FORMAT_VERSION}: upgrade stpnt"
-            )
+        refuse_later_format(self.folder, content["format_version"], FORMAT_VERSION)
         return content
 
     def _read_json(self, path: Path) -> dict[str, Any]:
@@ -88,6 +84,14 @@ class Folder(os.PathLike[str]):
 
     def _write_json(self, path: Path, content: Mapping[str, Any]) -> None:
         write(path, to_json({"format_version": FORMAT_VERSION, **content}) + "\n")
+
+
+def refuse_later_format(path: Path, version: int, latest: int) -> None:
+    if version > latest:
+        raise UserError(
+            f"{path} has format {version}, and this version of stpnt "
+            f"reads up to {latest}: upgrade stpnt"
+        )
 
 
 def to_json(content: Any) -> str:

@@ -8,6 +8,7 @@ from pathlib import Path
 
 import typer
 
+from stpnt_lab.folders import refuse_later_format
 from stpnt_lab.messages import UserError
 
 FORMAT_VERSION = 1
@@ -51,11 +52,7 @@ class Database:
 
     def _check_format(self, connection: sqlite3.Connection) -> None:
         (version,) = connection.execute("PRAGMA user_version").fetchone()
-        if version > FORMAT_VERSION:
-            raise UserError(
-                f"{self.path} has format {version}, and this version of stpnt reads up to "
-                f"{FORMAT_VERSION}: upgrade stpnt"
-            )
+        refuse_later_format(self.path, version, FORMAT_VERSION)
         if version == 0:
             if connection.execute("SELECT 1 FROM sqlite_master").fetchone():
                 raise UserError(f"{self.path} is another program's database")
