@@ -3,7 +3,7 @@
 import functools
 import math
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any, cast
 
 import numpy as np
@@ -14,6 +14,7 @@ from torch import Tensor, nn
 from stpnt import Batch, LanguageModel, State, Trace
 from stpnt.protocols import Scores, Split
 from stpnt.tracing import ponder_steps
+from tasks.positions import PositionCounter, PositionTotals, position_scores
 from tasks.tokenizer import Tokenizer
 
 type Tokens = NDArray[np.integer]
@@ -34,6 +35,22 @@ class Reading:
     carry_state: bool
     reset_at: int | None = None
     """The end-of-text token, if each document is to be read from an empty state."""
+    stride: int | None = None
+    """Without carried state: how far each window starts after the last, if less than `length`."""
+
+    def __post_init__(self) -> None:
+        if self.stride and (self.carry_state or self.stride > self.length):
+            raise ValueError("a stride needs carry_state=False, and cannot exceed the length")
+
+    @property
+    def overlap(self) -> int:
+        """The tokens that a window reads again as context, and does not score."""
+        return self.length - (self.stride or self.length)
+
+    @property
+    def repeats_positions(self) -> bool:
+        """Whether each position in the context is scored all through the text, and not once."""
+        return not self.overlap and (not self.carry_state or self.reset_at is not None)
 
     def starts(self, inputs: Tensor) -> dict[str, Tensor]:
         """A model's keyword arguments. The end-of-text token is the next document's first input."""
@@ -52,6 +69,7 @@ class Totals:
     loss: float = 0.0
     tokens: int = 0
     ponder_steps: float = 0.0
+    by_position: PositionTotals = field(default_factory=PositionTotals)
 
 
 class TextTask:
@@ -142,24 +160,41 @@ def read(
     """Yield the loss of every token once, in order, with the trace of the step that predicted it.
 
     The first token is predicted from `start`. Carried state runs through the text as one stream, in
-    one row, so the batch size sets only how much is read in a call.
+    one row, so the batch size sets only how much is read in a call. With a stride, the first window
+    scores all its tokens, and each later one only those that are new.
     """
-    size = reading.tokens_per_call
-    for first in range(0, len(tokens), size):
-        block = tokens[first : first + size]
+    overlap = reading.overlap
+    advance = reading.tokens_per_call - overlap * reading.batch_size
+    starts_end = max(len(tokens) - overlap, min(len(tokens), 1))  # a short text has one window
+    for first in range(0, starts_end, advance):
+        block = tokens[first : first + overlap + advance]
         before = tokens[first - 1] if first else start
         stream = torch.from_numpy(np.append(before, block)).to(model.head.device, torch.long)
-        length = len(block) if reading.carry_state else min(reading.length, len(block))
-        stream = torch.nn.functional.pad(stream, (0, -len(block) % length))
-        inputs, targets = stream[:-1].view(-1, length), stream[1:].view(-1, length)
+        inputs, targets, is_new = _windows(stream, reading, is_first=not first)
         losses, carried, trace = model.token_losses(
             inputs, targets, state, **reading.starts(inputs)
         )
         state = carried if reading.carry_state else None
         yield (
-            losses.flatten()[: len(block)],
-            {name: value.flatten(0, 1)[: len(block)] for name, value in trace.items()},
+            losses.flatten()[is_new],
+            {name: value.flatten(0, 1)[is_new] for name, value in trace.items()},
         )
+
+
+def _windows(
+    stream: Tensor, reading: Reading, is_first: bool
+) -> tuple[Tensor, Tensor, Tensor | slice]:
+    """Inputs and targets [windows, length], and which of the flattened targets are to be scored."""
+    size = len(stream) - 1
+    length = size if reading.carry_state else min(reading.length, size)
+    stride = reading.length - reading.overlap if length < size else length
+    stream = torch.nn.functional.pad(stream, (0, (length - size) % stride))
+    inputs, targets = (x.unfold(0, length, stride).contiguous() for x in (stream[:-1], stream[1:]))
+    if not reading.overlap:
+        return inputs, targets, slice(size)
+    is_new = torch.arange(len(stream) - 1).unfold(0, length, stride) < size
+    is_new[int(is_first) :, : reading.overlap] = False
+    return inputs, targets, is_new.flatten().nonzero()[:, 0].to(stream.device)
 
 
 def trace_stream(
@@ -183,18 +218,26 @@ def totals_of(
     part: int = 0, parts: int = 1,
 ) -> Totals:  # fmt: skip
     """Of one of `parts` nearly equal stretches. Together they give the whole text's scores."""
-    windows = math.ceil(len(tokens) / reading.length)
-    first, end = (windows * n // parts * reading.length for n in (part, part + 1))
+    stride = reading.length - reading.overlap
+    windows = max(1, math.ceil((len(tokens) - reading.overlap) / stride))
+    first, end = (windows * n // parts * stride for n in (part, part + 1))
     totals = Totals()
     if first == end:
         return totals
     start = int(tokens[first - 1]) if first else tokenizer.start
     state = _state_after(model, tokens[:first], tokenizer, reading)
-    for losses, trace in read(model, tokens[first:end], start, reading, state):
-        totals.loss += float(losses.cpu().double().sum())
-        totals.tokens += len(losses)
+    window = None if reading.carry_state else reading.length
+    positions = PositionCounter(tokens, first, window, reading.reset_at)
+    scored_before = reading.overlap if first else 0  # by the stretch before this one
+    for losses, trace in read(model, tokens[first : end + reading.overlap], start, reading, state):
+        own = losses[scored_before:].cpu().double()
+        totals.loss += float(own.sum())
+        totals.tokens += len(own)
+        if reading.repeats_positions:
+            totals.by_position.add(positions.take(len(own)), own.numpy())
         if (steps := ponder_steps(trace)) is not None:
-            totals.ponder_steps += float(steps.double().sum())
+            totals.ponder_steps += float(steps[scored_before:].double().sum())
+        scored_before = 0
     return totals
 
 
@@ -217,7 +260,7 @@ def _state_after(
 def scores_from(parts: Sequence[Totals], tokens: Tokens, tokenizer: Tokenizer) -> Scores:
     scored = sum(part.tokens for part in parts)
     loss = sum(part.loss for part in parts) / scored
-    scores = {
+    scores: Scores = {
         "loss": loss,
         "perplexity": float(torch.tensor(loss, dtype=torch.float64).exp()),  # inf, not an error
         "bits_per_token": loss / math.log(2),
@@ -226,4 +269,4 @@ def scores_from(parts: Sequence[Totals], tokens: Tokens, tokenizer: Tokenizer) -
     }
     if pondered := sum(part.ponder_steps for part in parts):
         scores["ponder_steps"] = pondered / scored
-    return scores
+    return scores | position_scores([part.by_position for part in parts])

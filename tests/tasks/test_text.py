@@ -1,14 +1,16 @@
 import math
+from collections import defaultdict
 
 import numpy as np
 import pytest
 import torch
 import torch.nn.functional as F
-from hypothesis import given
+from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from stpnt import LanguageModel, Stack, layers
-from tasks.text import Reading, TextTask, score, scores_from, totals_of
+from tasks.positions import position_groups
+from tasks.text import Reading, TextTask, read, score, scores_from, totals_of
 from tasks.tokenizer import fit_tokenizer
 
 TOKENIZER = fit_tokenizer("char", ["abcdef"])
@@ -64,7 +66,53 @@ def test_a_uniform_model_has_the_vocabulary_as_its_perplexity():
     tokens = np.array(TOKENIZER.encode("ab?d"))
     wanted = {"loss": math.log(8), "perplexity": 8, "bits_per_token": 3, "tokens": 4}
     scores = score(model, tokens, TOKENIZER, Reading(3, 2, False))
+    for span, count in {"1_to_1": 2, "2_to_2": 1, "3_to_3": 1}.items():
+        wanted |= {f"loss_at_{span}": math.log(8), f"tokens_at_{span}": count}
     assert scores == pytest.approx(wanted | {"unknown_share": 0.25})
+
+
+def loss_after(model, context, target):
+    with torch.no_grad():
+        return F.cross_entropy(model(context[None])[0][0, -1], target).item()
+
+
+@settings(max_examples=30)
+@given(data=st.data(), length=st.integers(1, 45), batch_size=st.integers(1, 4))
+def test_a_sliding_window_scores_each_token_in_the_first_window_that_has_it(
+    model, data, length, batch_size
+):
+    stride, parts = data.draw(st.integers(1, length)), data.draw(st.integers(1, 4))
+    tokens, wanted, begin = TOKENS[:40], [], 0
+    stream = torch.tensor([TOKENIZER.start, *tokens.tolist()])
+    for n in range(40):
+        begin += stride if n == begin + length else 0
+        wanted.append(loss_after(model, stream[begin : n + 1], stream[n + 1]))
+    reading = Reading(length, batch_size, carry_state=False, stride=stride)
+    losses = torch.cat([x for x, _ in read(model, tokens, TOKENIZER.start, reading)])
+    assert losses.tolist() == pytest.approx(wanted, abs=1e-4)
+    stretches = [totals_of(model, tokens, TOKENIZER, reading, n, parts) for n in range(parts)]
+    scores = scores_from(stretches, tokens, TOKENIZER)
+    assert (scores["tokens"], scores["loss"]) == (40, pytest.approx(np.mean(wanted), rel=1e-5))
+    assert bool(position_groups(scores)) == (stride == length)
+
+
+@pytest.mark.parametrize("parts", [1, 3])
+@pytest.mark.parametrize(("carry", "documents"), [(False, False), (False, True), (True, True)])
+def test_loss_by_position_counts_from_the_last_reset(model, carry, documents, parts):
+    stream, end = torch.tensor([TOKENIZER.start, *TOKENS.tolist()]), TOKENIZER.start
+    losses, begin = defaultdict(list), 0
+    for n in range(101):
+        if (documents and stream[n] == end) or (not carry and n % 11 == 0):
+            begin = n
+        losses[n + 1 - begin].append(loss_after(model, stream[begin : n + 1], stream[n + 1]))
+    reading = Reading(11, 2, carry, end if documents else None)
+    stretches = [totals_of(model, TOKENS, TOKENIZER, reading, n, parts) for n in range(parts)]
+    groups = position_groups(scores_from(stretches, TOKENS, TOKENIZER))
+    assert [(x.first, x.last) for x in groups[:4]] == [(1, 1), (2, 2), (3, 4), (5, 8)]
+    assert groups[-1].last == max(losses)
+    for group in groups:
+        own = [x for n in range(group.first, group.last + 1) for x in losses[n]]
+        assert (group.tokens, group.loss) == (len(own), pytest.approx(np.mean(own), rel=1e-5))
 
 
 def counting_task(carry, seed=0):
