@@ -4,6 +4,8 @@ With 33,278 words the logits of one batch outweigh the whole model, and moving t
 computing them. Each block's gradients are taken while its logits are at hand.
 """
 
+import math
+
 import torch
 import torch.nn.functional as F
 from torch import Tensor
@@ -15,6 +17,7 @@ from stpnt.ops.linear import linear
 
 # Logits held at once, in bf16: about a processor's last-level cache, and enough to occupy a GPU.
 CPU_BLOCK, GPU_BLOCK = 2**24, 2**28
+TILE_TOKENS, TILE_WORDS = 1024, 256  # 1 MiB of logits, which stay in a core's own cache
 WORD_ALIGNMENT = 64
 IMPOSSIBLE = -1e9  # as a logit. Minus infinity would turn a product with 0 into NaN
 FLATTENING = 0.6  # a rare word's chance varies most from one context to another
@@ -48,9 +51,23 @@ def of_logits(logits: Tensor, targets: Tensor) -> Tensor:
 def token_losses(hidden: Tensor, weight: Tensor, bias: Tensor, targets: Tensor) -> Tensor:
     """Each token's loss [N], from hidden [N,D], weight [V,D], bias [V], targets [N].
 
-    `_loss_and_gradients` restates it, and is used only while it agrees.
+    `_tiled_losses` and `_loss_and_gradients` restate it, and are used only while they agree.
     """
-    hidden, weight, bias = _without_half_weights(hidden, weight, bias)
+    hidden, weight, bias = inputs = _without_half_weights(hidden, weight, bias)
+    if (
+        not torch.is_grad_enabled()
+        and hidden.is_cpu
+        and len(hidden) > _tokens_per_block(weight, copies=4)
+        and not (torch.is_autocast_enabled("cpu") or torch.compiler.is_compiling())
+        and twins.is_usable(_tiled_losses, _plain_losses, examples.head, (), inputs)
+    ):
+        losses = _tiled_losses(hidden, weight, bias, targets)
+        if losses.isfinite().all():
+            return losses
+    return _plain_losses(hidden, weight, bias, targets)
+
+
+def _plain_losses(hidden: Tensor, weight: Tensor, bias: Tensor, targets: Tensor) -> Tensor:
     words, (weight, bias) = len(weight), _aligned(weight, bias)
     size = _tokens_per_block(weight, copies=4)  # float32, and once more as log-probabilities
     return torch.cat(
@@ -59,6 +76,22 @@ def token_losses(hidden: Tensor, weight: Tensor, bias: Tensor, targets: Tensor) 
             for block, wanted in zip(hidden.split(size), targets.split(size), strict=True)
         ]
     )
+
+
+def _tiled_losses(hidden: Tensor, weight: Tensor, bias: Tensor, targets: Tensor) -> Tensor:
+    """log Σ exp(logit - the target's logit), a tile at a time. It restates `token_losses`.
+
+    The sum needs no pass to find the largest logit: it is at least 1, so it cannot underflow. In
+    float32 it overflows at a loss of 88 nats, which gives infinity.
+    """
+    hidden, bias = hidden / math.log(2), bias / math.log(2)  # exp2 is twice as fast as exp
+    tiles = list(zip(weight.split(TILE_WORDS), bias[:, None].split(TILE_WORDS), strict=True))
+    losses = []
+    for block, wanted in zip(hidden.split(TILE_TOKENS), targets.split(TILE_TOKENS), strict=True):
+        right = (block * F.embedding(wanted, weight)).sum(-1) + bias[wanted]
+        sums = [(b - right).addmm_(w, block.T).exp2_().sum(0) for w, b in tiles]
+        losses.append(torch.stack(sums).sum(0).log().clamp(min=0))
+    return torch.cat(losses)
 
 
 def mean_loss(hidden: Tensor, weight: Tensor, bias: Tensor, targets: Tensor) -> Tensor:
