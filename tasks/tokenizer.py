@@ -82,15 +82,29 @@ class Tokenizer:
 
     def recut(self, pieces: Iterable[str]) -> Iterator[str]:
         """Pieces of about the same size, which give the tokens of the whole text one by one."""
+        return (piece for piece, _ in self._recut(pieces))
+
+    def beginning(self, pieces: Iterable[str], tokens: int) -> Iterator[str]:
+        """The part of a text that its first `tokens` tokens stand for."""
+        for piece, covered in self._recut(pieces):
+            offsets = self._inner.encode(piece, add_special_tokens=False).offsets
+            if tokens <= len(offsets):
+                yield piece[: offsets[tokens - 1][1]]
+                return
+            tokens -= len(offsets)
+            yield covered
+
+    def _recut(self, pieces: Iterable[str]) -> Iterator[tuple[str, str]]:
+        """Each piece to encode, and the text up to the next one, which may have one more space."""
         text = ""
         for piece in pieces:
             seam, text = len(text), text + piece
             if seam > SEAM and len(piece) > SEAM:
                 end, start = self._clean_cut(text, seam)
-                yield text[:end]
+                yield text[:end], text[:start]
                 text = text[start:]
         if text:
-            yield text
+            yield text, text
 
     def _clean_cut(self, text: str, near: int) -> tuple[int, int]:
         """Where one piece ends and the next starts. With no clean cut in reach, that is `near`."""

@@ -4,24 +4,26 @@ import hashlib
 import json
 import shutil
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import asdict, dataclass
 from pathlib import Path
 
 from filelock import FileLock
 
 from stpnt_lab.experiments.text.checksums import is_intact, is_sealed, seal, unseal
 from stpnt_lab.experiments.text.documents import SHARDS_FOLDER, Documents
+from stpnt_lab.experiments.text.original_text import OriginalText, stored_text, text_file
 from stpnt_lab.experiments.text.ready_tokenizers import ready_tokenizer
 from stpnt_lab.experiments.text.settings import TextSettings
 from stpnt_lab.experiments.text.sources import Source, find_source
-from stpnt_lab.experiments.text.token_files import SPLITS, map_tokens, read_tokens
+from stpnt_lab.experiments.text.token_files import HELD_OUT, SPLITS, map_tokens, read_tokens
 from stpnt_lab.files import PARTIAL, cache_folder, short_hash, write
 from stpnt_lab.messages import note
 from tasks.text import Tokens
+from tasks.text_size import TextSize
 from tasks.tokenizer import Tokenizer, fit_tokenizer
 
-CACHE_VERSION = 3
-TOKEN_FILES = ("index.json", *(f"{split}.bin" for split in SPLITS))
+CACHE_VERSION = 4
+TOKEN_FILES = ("index.json", *(f"{split}.bin" for split in SPLITS), "valid.jsonl", "test.jsonl")
 TOKENIZER_FILE = "tokenizer-and-end.json"
 READING_KEYS = {"column", "encoding", "format", "valid_share", "test_share", "max_tokens"}
 USUAL_TOKENS = {("wikitext-2", "word"): 2_551_843}
@@ -37,6 +39,10 @@ class Corpus:
     """Those in which its files were read. For documents, only one that the config names."""
     in_training: dict[str, float]
     """The share of the `valid` and of the `test` text that also stands in the training text."""
+    texts: dict[str, OriginalText]
+    """What the `valid` and the `test` tokens stand for."""
+    sizes: dict[str, TextSize]
+    """Of those two texts."""
 
 
 def load_corpus(task: TextSettings, given: Tokenizer | None = None) -> Corpus:
@@ -54,7 +60,20 @@ def load_corpus(task: TextSettings, given: Tokenizer | None = None) -> Corpus:
     usual = USUAL_TOKENS.get((str(task.corpus), task.tokenizer), total)
     if total != usual and given is None and not any(map(task.most_tokens, SPLITS)):
         note(f"This copy of {task.corpus} has {total:,} tokens, where the usual one has {usual:,}")
-    return Corpus(splits, tokenizer, index["fingerprint"], source.encodings, index["in_training"])
+    return Corpus(
+        splits,
+        tokenizer,
+        index["fingerprint"],
+        source.encodings,
+        index["in_training"],
+        _texts(source, folder),
+        {split: TextSize(**size) for split, size in index["sizes"].items()},
+    )
+
+
+def _texts(source: Source, folder: Path) -> dict[str, OriginalText]:
+    has_documents = isinstance(source, Documents)
+    return {split: stored_text(text_file(folder, split), has_documents) for split in HELD_OUT}
 
 
 def _cached(kind: str, recipe: object, names: Sequence[str], make: Callable[[Path], None]) -> Path:
@@ -103,5 +122,6 @@ def _tokenize(source: Source, tokenizer: Tokenizer, folder: Path) -> None:
             fingerprint.update(tokens.data)
             size += len(tokens)
         fingerprint.update(f"{split} {size}".encode())
-    index = {"fingerprint": fingerprint.hexdigest(), "in_training": in_training}
+    sizes = {split: asdict(text.size(tokenizer)) for split, text in _texts(source, folder).items()}
+    index = {"fingerprint": fingerprint.hexdigest(), "in_training": in_training, "sizes": sizes}
     write(folder / "index.json", json.dumps(index))

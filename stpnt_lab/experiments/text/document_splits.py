@@ -9,10 +9,11 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import ExitStack
 from dataclasses import dataclass
 from pathlib import Path
+from typing import NamedTuple
 
 import numpy as np
 
-from stpnt_lab.experiments.text.token_files import SPLITS, token_file
+from stpnt_lab.experiments.text.token_files import HELD_OUT, SPLITS, token_file
 from stpnt_lab.experiments.text.token_shards import Shard, hash_of
 from stpnt_lab.files import atomic
 from stpnt_lab.messages import UserError
@@ -33,6 +34,15 @@ class HeldOut:
     @property
     def rank_limit(self) -> int:
         return int(self.share * HASHES)
+
+
+class Dealt(NamedTuple):
+    """A held-out document."""
+
+    hash: int
+    tokens: int
+    """Those in its split, which are fewer than it has if a limit cut it short."""
+    is_whole: bool
 
 
 def surely_training(texts: Iterable[str], held_out: Mapping[str, HeldOut]) -> Iterator[str]:
@@ -57,8 +67,12 @@ def write_splits(
     held_out: Mapping[str, HeldOut],
     caps: Mapping[str, int | None],
     folder: Path,
-) -> None:
-    """`shards` has the source's own splits, and those in `held_out` are taken from its `train`."""
+) -> dict[str, list[Dealt]]:
+    """`shards` has the source's own splits, and those in `held_out` are taken from its `train`.
+
+    Returns the documents of the validation and the test split, in order.
+    """
+    dealt: dict[str, list[Dealt]] = {split: [] for split in HELD_OUT}
     last_ranks = {split: _last_rank(shards["train"], split, x) for split, x in held_out.items()}
     sizes = dict.fromkeys(SPLITS, 0)
     with ExitStack() as stack:
@@ -70,6 +84,8 @@ def write_splits(
                 kept = tokens[: cap - sizes[split]] if (cap := caps.get(split)) else tokens
                 files[split].write(kept.data)
                 sizes[split] += len(kept)
+                if split in dealt and len(kept):
+                    dealt[split].append(Dealt(number, len(kept), len(kept) == len(tokens)))
         if empty := [split for split in SPLITS if not sizes[split]]:
             documents = sum(own[-1].end.documents for own in shards.values())
             if not documents:
@@ -78,6 +94,7 @@ def write_splits(
                 f"the corpus has too few different documents ({documents:,} in all), so its "
                 f"{empty[0]} split is empty. task.documents=false joins them into one text"
             )
+    return dealt
 
 
 def _last_rank(shards: Sequence[Shard], split: str, held_out: HeldOut) -> int:

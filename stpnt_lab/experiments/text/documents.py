@@ -5,12 +5,13 @@ from dataclasses import dataclass
 from functools import cached_property, partial
 from pathlib import Path
 
-from stpnt_lab.experiments.text.document_splits import HeldOut, surely_training, write_splits
+from stpnt_lab.experiments.text.document_splits import Dealt, HeldOut, surely_training, write_splits
+from stpnt_lab.experiments.text.original_text import text_file, write_text
 from stpnt_lab.experiments.text.overlap import token_shares_in_training
 from stpnt_lab.experiments.text.rows import Part
 from stpnt_lab.experiments.text.settings import TextSettings
-from stpnt_lab.experiments.text.token_files import SPLITS, read_tokens
-from stpnt_lab.experiments.text.token_shards import write_shards
+from stpnt_lab.experiments.text.token_files import HELD_OUT, map_tokens, read_tokens
+from stpnt_lab.experiments.text.token_shards import hash_of, write_shards
 from stpnt_lab.messages import UserError, note
 from stpnt_lab.text_files import slices, whole_words
 from tasks.tokenizer import Tokenizer
@@ -79,7 +80,42 @@ class Documents:
                 )
         if len(shards["train"]) >= MANY_SHARDS:
             note("Shuffling the documents, and checking the splits for overlap.")
-        caps = {split: self.task.most_tokens(split) for split in SPLITS[1:]}
-        write_splits(shards, self.held_out, caps, folder)
+        caps = {split: self.task.most_tokens(split) for split in HELD_OUT}
+        self._write_texts(write_splits(shards, self.held_out, caps, folder), tokenizer, folder)
         tokens_of = partial(read_tokens, folder, tokenizer=tokenizer)
         return token_shares_in_training(tokens_of, self.task.tokenizer == "char")
+
+    def _write_texts(
+        self, dealt: dict[str, list[Dealt]], tokenizer: Tokenizer, folder: Path
+    ) -> None:
+        """Decoding gives back most documents. The others are looked up in the source."""
+        texts: dict[int, str] = {}
+        for split, documents in dealt.items():
+            tokens, end = map_tokens(folder, split, tokenizer), 0
+            for document in documents:
+                start, end = end, end + document.tokens
+                decoded = tokenizer.decode(tokens[start : end - 1].tolist())
+                if hash_of(decoded) == document.hash:
+                    texts[document.hash] = decoded
+        for source in self.parts:
+            taken = self.held_out if source == "train" else [source]
+            hashes = {document.hash for split in taken for document in dealt[split]}
+            texts |= self._look_up(source, hashes - texts.keys())
+
+        def scored(document: Dealt) -> Iterator[str]:
+            pieces = slices(texts[document.hash])
+            return pieces if document.is_whole else tokenizer.beginning(pieces, document.tokens)
+
+        for split, documents in dealt.items():
+            write_text(text_file(folder, split), map(scored, documents))
+
+    def _look_up(self, split: str, hashes: set[int]) -> dict[int, str]:
+        """The rows with these hashes. Reading stops at the last of them."""
+        found: dict[int, str] = {}
+        rows = (row for part in self.parts[split] for row in part.rows())
+        while len(found) < len(hashes):
+            if (text := next(rows, None)) is None:
+                raise UserError("the corpus changed while it was being tokenized")
+            if (number := hash_of(text)) in hashes:
+                found[number] = text
+        return found

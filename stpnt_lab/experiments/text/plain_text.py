@@ -7,10 +7,11 @@ from itertools import batched
 from pathlib import Path
 
 from stpnt_lab.experiments.text.checksums import stamp_of
+from stpnt_lab.experiments.text.original_text import text_file, write_text
 from stpnt_lab.experiments.text.overlap import shares_in_training
 from stpnt_lab.experiments.text.settings import TextSettings
 from stpnt_lab.experiments.text.text_folders import Files
-from stpnt_lab.experiments.text.token_files import SPLITS, token_dtype, token_file
+from stpnt_lab.experiments.text.token_files import HELD_OUT, SPLITS, token_dtype, token_file
 from stpnt_lab.experiments.text.token_progress import token_progress
 from stpnt_lab.files import atomic
 from stpnt_lab.messages import UserError
@@ -48,7 +49,11 @@ class PlainText:
                         break
             if size == 0:
                 raise UserError(f"the corpus is too short: its {split} split has no tokens")
-        held_out = {split: self._pieces(split) for split in SPLITS[1:]}
+            if split in HELD_OUT:
+                whole = self._pieces(split)
+                scored = tokenizer.beginning(whole, size) if size == most else whole
+                write_text(text_file(folder, split), [scored])
+        held_out = {split: self._pieces(split) for split in HELD_OUT}
         return shares_in_training(self._pieces("train"), held_out)
 
     @cached_property

@@ -18,6 +18,7 @@ from stpnt_lab.experiments.text.plain_text import PlainText
 from stpnt_lab.experiments.text.rows import Part, file_part
 from stpnt_lab.experiments.text.settings import TextSettings
 from stpnt_lab.experiments.text.text_folders import Files, select_files, visible_files
+from stpnt_lab.experiments.text.token_files import SPLITS
 from stpnt_lab.files import atomic, cache_folder, short_hash, write
 from stpnt_lab.messages import UserError, note
 
@@ -29,6 +30,18 @@ WAR_AND_PEACE_SHA256 = "51da54e418dc36bbdba2ffcd1c63d6cf82057817ea4ec47525afd39c
 DATASET_FILES = ("train.txt", "valid.txt", "test.txt")
 # Their rows are the lines of one text, and published scores read them in order.
 DATASETS_OF_LINES = ("Salesforce/wikitext", "wikitext")
+WIKITEXT_FILES = {
+    "wikitext-2": "{}.txt",
+    "wikitext-2-raw": "wiki.{}.raw",
+    "wikitext-103": "wiki.{}.tokens",
+    "wikitext-103-raw": "wiki.{}.raw",
+}
+WIKITEXT_LINES = {"valid": 3_760, "test": 4_358}  # in every edition
+WIKITEXT_2_RAW_SHA256 = {
+    "train": "6707892fa3788b5ab9ed78ab5ff37d9fe825f6011a2ad4fcd6a6d467f0e7da57",
+    "valid": "4cd0f6876d07a413aa911261ff6d363c72d757d47f0fdd6015702014c89cb9c7",
+    "test": "173c87a53759e0201f33e0ccf978e510c2042d7f2cb78229d9a50d79b9e7dd08",
+}
 
 
 def find_source(task: TextSettings) -> Source:
@@ -36,12 +49,12 @@ def find_source(task: TextSettings) -> Source:
         return _from_path(Path(task.path), task)
     if task.dataset is not None:
         return _from_dataset(task.dataset, task)
-    named = {
-        "wikitext-2": _wikitext_2,
-        "war-and-peace": _war_and_peace,
-        "python-docs": _python_docs,
-    }
-    return PlainText(named[str(task.corpus)](), task, task.encoding)
+    if task.corpus in WIKITEXT_FILES:
+        files = _wikitext(task.corpus)
+        _note_unusual_wikitext(task.corpus, files)
+    else:
+        files = _war_and_peace() if task.corpus == "war-and-peace" else _python_docs()
+    return PlainText(files, task, task.encoding)
 
 
 def _from_path(path: Path, task: TextSettings) -> Source:
@@ -91,16 +104,30 @@ def _where_to_put(*names: str) -> str:
     return f"Put {', '.join(names)} in a folder, and set STPNT_DATA to it"
 
 
-def _wikitext_2() -> Files:
-    names = {split: f"wikitext-2/{split}.txt" for split in ("train", "valid", "test")}
+def _wikitext(corpus: str) -> Files:
+    names = {split: f"{corpus}/{WIKITEXT_FILES[corpus].format(split)}" for split in SPLITS}
     if paths := _in_data_folder(*names.values()):
         return {split: [path] for split, path in zip(names, paths, strict=True)}
-    advice = (
-        f"{_where_to_put(*names.values())}. "
-        "They are in github.com/pytorch/examples, under word_language_model/data"
-    )
-    dataset = "Salesforce/wikitext", "wikitext-2-v1", "text"
-    return _rows_as_lines(_dataset_identity(*dataset), partial(dataset_parts, *dataset, advice))
+    # The hub has an empty row where the published files have a line of one space.
+    place, blank = f"the authors' archive, {corpus}-v1.zip", " "
+    if corpus == "wikitext-2":  # stored runs have the hub's rows as they are in their fingerprints
+        place, blank = "github.com/pytorch/examples, under word_language_model/data", ""
+    advice = f"{_where_to_put(*names.values())}. They are in {place}"
+    dataset = "Salesforce/wikitext", f"{corpus}-v1", "text"
+    parts = partial(dataset_parts, *dataset, advice)
+    return _rows_as_lines(_dataset_identity(*dataset) + blank, parts, blank)
+
+
+def _note_unusual_wikitext(corpus: str, files: Files) -> None:
+    for split, [path] in files.items():
+        if corpus == "wikitext-2-raw":
+            text = path.read_text("utf-8-sig", errors="replace")
+            is_usual = hashlib.sha256(text.encode()).hexdigest() == WIKITEXT_2_RAW_SHA256[split]
+        else:
+            lines = WIKITEXT_LINES.get(split)
+            is_usual = lines is None or len(path.read_bytes().splitlines()) == lines
+        if not is_usual:
+            note(f"{path} is not the usual {split} text of {corpus}, so its scores will differ.")
 
 
 def _war_and_peace() -> Files:
@@ -148,8 +175,11 @@ def _python_docs() -> Files:
     return {"train": [path]}
 
 
-def _rows_as_lines(identity: str, find_parts: FindParts) -> Files:
-    """Saved as text. `train` is written last, and so marks a finished download."""
+def _rows_as_lines(identity: str, find_parts: FindParts, blank: str = "") -> Files:
+    """Saved as text. `train` is written last, and so marks a finished download.
+
+    `blank` stands for an empty row.
+    """
     folder = cache_folder() / "corpora" / f"dataset-{short_hash(identity, 16)}"
     if not is_intact(folder, DATASET_FILES):
         folder.mkdir(parents=True, exist_ok=True)
@@ -158,16 +188,16 @@ def _rows_as_lines(identity: str, find_parts: FindParts) -> Files:
             if (folder / "train.txt").is_file() and not is_sealed(folder):
                 seal(folder, DATASET_FILES)  # the first release kept no checksums
             if not is_intact(folder, DATASET_FILES):
-                _write_lines(find_parts(), folder)
+                _write_lines(find_parts(), folder, blank)
     paths = (folder / name for name in DATASET_FILES)
     return {path.stem: [path] for path in paths if path.is_file()}
 
 
-def _write_lines(parts: Mapping[str, Sequence[Part]], folder: Path) -> None:
+def _write_lines(parts: Mapping[str, Sequence[Part]], folder: Path, blank: str) -> None:
     for gone in {"valid", "test"} - parts.keys():
         (folder / f"{gone}.txt").unlink(missing_ok=True)
     for split in sorted(parts, key=lambda split: split == "train"):
         with atomic(folder / f"{split}.txt") as file:
             for row in (row for part in parts[split] for row in part.rows()):
-                file.write(row.removesuffix("\n").encode() + b"\n")
+                file.write((row or blank).removesuffix("\n").encode() + b"\n")
     seal(folder, DATASET_FILES)

@@ -9,6 +9,7 @@ from tasks.text import Tokens
 from tasks.tokenizer import Tokenizer
 
 SPLITS = ("train", "valid", "test")
+HELD_OUT = SPLITS[1:]
 BLOCK = 2**16
 
 
