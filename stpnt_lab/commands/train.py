@@ -3,6 +3,7 @@
 import os
 from collections.abc import Sequence
 from contextlib import nullcontext
+from dataclasses import asdict
 from functools import cache, partial
 from importlib.util import find_spec
 from pathlib import Path
@@ -245,6 +246,7 @@ def _write_results(
         {
             **outcome,
             "criterion": {criterion.key: criterion.name},
+            "metric": asdict(experiment.metric),
             "parameters": _size(model),
             "non_embedding_parameters": _size(experiment.non_embedding(model)),
             "state_bytes": learner.state_bytes,

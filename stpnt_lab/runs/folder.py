@@ -12,6 +12,7 @@ from filelock import FileLock, Timeout
 
 from stpnt_lab.files import PARTIAL, write
 from stpnt_lab.messages import UserError
+from stpnt_lab.runs.heartbeat import Heartbeat
 
 FORMAT_VERSION = 1
 MANIFEST_VERSION = 2  # of run.json and sweep.json. It says which defaults their configs had
@@ -25,6 +26,7 @@ class Folder(os.PathLike[str]):
     def __init__(self, folder: str | os.PathLike[str]) -> None:
         self.folder = Path(folder).expanduser()
         self.manifest_file = self.folder / f"{self.noun}.json"
+        self.heartbeat = Heartbeat()
 
     def __fspath__(self) -> str:
         return str(self.folder)
@@ -65,7 +67,8 @@ class Folder(os.PathLike[str]):
         try:
             for leftover in self.folder.glob(f"{self.own_files}.*{PARTIAL}"):
                 leftover.unlink()
-            yield
+            with self.heartbeat.beating(self.folder):
+                yield
         finally:
             lock.release()
 

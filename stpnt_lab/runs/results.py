@@ -26,6 +26,19 @@ class Metric:
 LOSS = Metric("loss", "loss")
 # Results of the first release name no criterion. It was the first of these that they hold.
 FIRST_CRITERIA = {"loss": "loss", "mean_return": "return", "sharpe": "Sharpe"}
+# Nor do they name a metric, which likewise was the first of these.
+FIRST_METRICS = (
+    Metric("sharpe", "Sharpe ratio", higher_is_better=True, digits=2),
+    Metric("mean_return", "mean return", higher_is_better=True, digits=1),
+    Metric("accuracy", "accuracy (%)", higher_is_better=True, scale=100, digits=2),
+    LOSS,
+)
+
+
+def metric_of(results: Results) -> Metric | None:
+    """The score by which a finished run is compared, for readers that import no family."""
+    named = [Metric(**results["metric"])] if "metric" in results else FIRST_METRICS
+    return next((metric for metric in named if metric.key in results["valid"]), None)
 
 
 def headline(results: Results) -> str:

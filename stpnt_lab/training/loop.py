@@ -53,7 +53,7 @@ def fit(
             elapsed = time.perf_counter() - began if group.leads else 0.0
             elapsed, stop_signal = group.maximum(elapsed, max(received, default=0))
             progress.seconds += elapsed
-            spent = budget.spent(progress.steps, progress.seconds)
+            run.heartbeat.spent = spent = budget.spent(progress.steps, progress.seconds)
             due = math.floor(spent * config.validations + 1e-9)
             validating = due > progress.validations
             overdue = progress.seconds - saved_at >= config.checkpoint_seconds
