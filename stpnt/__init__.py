@@ -1,7 +1,11 @@
 """Sequence models that learn to forget."""
 
+from stpnt.cache import PlasticCache
+from stpnt.cache_fitting import fit_cache
+from stpnt.cached_model import CachedModel, WithNeuralCache
 from stpnt.contract import ContractError, check_layer
-from stpnt.factory import build_language_model, build_layer, build_stack
+from stpnt.dynamic import DynamicModel
+from stpnt.factory import build_cache, build_language_model, build_layer, build_stack
 from stpnt.language_model import LanguageModel, OneHotModel
 from stpnt.protocols import Batch, Gate, KeyedGate, Layer, State, Task, Trace
 from stpnt.stack import Stack
@@ -10,20 +14,26 @@ from stpnt.vector_model import VectorModel
 
 __all__ = [
     "Batch",
+    "CachedModel",
     "ContractError",
+    "DynamicModel",
     "Gate",
     "KeyedGate",
     "LanguageModel",
     "Layer",
     "OneHotModel",
+    "PlasticCache",
     "Stack",
     "State",
     "Task",
     "Trace",
     "VectorModel",
+    "WithNeuralCache",
+    "build_cache",
     "build_language_model",
     "build_layer",
     "build_stack",
     "check_layer",
     "detailed_traces",
+    "fit_cache",
 ]

@@ -122,6 +122,12 @@ class Blueprint:
                     )
 
 
+def build_gate(gate: str | ModuleClass, width: int, heads: int, backend: object) -> nn.Module:
+    """A gate alone, by the name of a layer that has it or by its class."""
+    blueprint = Blueprint({"kind": "stpnt", "gate": gate, "heads": heads})
+    return blueprint._construct(blueprint.parts["gate"], width, {**SHARED, "backend": backend})
+
+
 def parameters_of(kind: ModuleClass) -> dict[str, inspect.Parameter]:
     """The arguments of the constructor that can be passed by name."""
     named = inspect.Parameter.POSITIONAL_OR_KEYWORD, inspect.Parameter.KEYWORD_ONLY

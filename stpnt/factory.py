@@ -1,11 +1,14 @@
 """One call that builds a layer, a stack or a language model from names."""
 
 from collections.abc import Sequence
+from functools import partial
 from itertools import cycle, islice
 
 from torch import nn
 
-from stpnt.blueprint import SHARED, Blueprint, ModuleClass, Options, suggest
+from stpnt.blueprint import SHARED, Blueprint, ModuleClass, Options, build_gate, suggest
+from stpnt.cache import PlasticCache
+from stpnt.cached_model import CachedModel
 from stpnt.language_model import LanguageModel
 from stpnt.stack import Stack
 
@@ -67,6 +70,20 @@ def build_stack(
     )
 
 
+def build_cache(
+    width: int,
+    size: int,
+    heads: int = 2,
+    gate: str | ModuleClass = "stpnt-context",
+    backend: str = "auto",
+) -> PlasticCache:
+    """Build a `PlasticCache` of `size` tokens, to give to `build_language_model` as its `cache`.
+
+    `gate` is the name of a layer whose gate gives one λ for each head, or a class of your own.
+    """
+    return PlasticCache(width, size, heads, build_gate(gate, width, heads, backend))
+
+
 def build_language_model(
     vocab_size: int,
     width: int,
@@ -77,6 +94,7 @@ def build_language_model(
     tie_embeddings: bool = True,
     max_length: int | None = None,
     sampled_words: int | None = None,
+    cache: int | PlasticCache | None = None,
     input_dropout: float = 0,
     word_dropout: float = 0,
     residual_dropout: float = 0,
@@ -89,7 +107,8 @@ def build_language_model(
 
     For example, `build_language_model(256, width=128, layers=["gla", "softmax"], depth=6, heads=4)`
     alternates two kinds of layer over six blocks. `build_stack` explains `layers`, `depth` and the
-    shared options, and `LanguageModel` explains the rest.
+    shared options, and `LanguageModel` explains the rest. `cache` is the size of a plastic cache, or
+    one from `build_cache`, and makes the model a `CachedModel`.
     """
     stack = build_stack(
         width,
@@ -101,7 +120,10 @@ def build_language_model(
         locked_dropout=locked_dropout,
         **shared,
     )
-    return LanguageModel(
+    if isinstance(cache, int):
+        cache = build_cache(width, cache)
+    kind = LanguageModel if cache is None else partial(CachedModel, cache=cache)
+    return kind(
         stack,
         vocab_size,
         width,

@@ -60,7 +60,7 @@ class LanguageModel(nn.Module):
         self.head_bias = nn.Parameter(torch.zeros(vocab_size))
         self.input_dropout = Dropout(input_dropout, locked_dropout)
         self.word_dropout = nn.Dropout(word_dropout)
-        self.output_dropout = Dropout(output_dropout, locked_dropout)
+        self.output_dropout: nn.Module = Dropout(output_dropout, locked_dropout)
 
     @property
     def head(self) -> Tensor:
@@ -102,9 +102,7 @@ class LanguageModel(nn.Module):
         """Whether `forward` is `features` and then one linear map, as it is until it is edited."""
         if "forward" in self.__dict__ or "logits" in self.__dict__:
             return False
-        return twins.is_usable(
-            _plain_head, _forward_and_logits, _head_example, (type(self),), (self.head,)
-        )
+        return is_plain_head(type(self), self.head)
 
     def loss(
         self, tokens: Tensor, targets: Tensor, state: State = None,
@@ -117,16 +115,14 @@ class LanguageModel(nn.Module):
         if not self.has_plain_head():
             flags = boundaries.given(mask, starts)
             losses, state, trace = self.token_losses(tokens, targets, state, **flags)
-            return _mean_of_real(losses, mask), state, trace
+            return mean_of_real(losses, mask), state, trace
         hidden, state, trace = boundaries.call(self.features, tokens, state, mask, starts)
         targets = fill_padding(targets, mask)
-        head: tuple[Tensor, Tensor, Tensor] = self.head, self.head_bias, targets.flatten()
-        if self.training and self.sampled_words:
-            head = head_loss.sample_words(*head, self.sampled_words)
+        head = self._head_for(targets, self.sampled_words if self.training else None)
         if mask is None:
             return head_loss.mean_loss(hidden.flatten(0, 1), *head), state, trace
         losses = head_loss.token_losses(hidden.flatten(0, 1), *head).view(targets.shape)
-        return _mean_of_real(losses, mask), state, trace
+        return mean_of_real(losses, mask), state, trace
 
     def token_losses(
         self, tokens: Tensor, targets: Tensor, state: State = None,
@@ -144,6 +140,11 @@ class LanguageModel(nn.Module):
             rows = hidden.flatten(0, 1)
             losses = head_loss.token_losses(rows, self.head, self.head_bias, targets.flatten())
         return fill_padding(losses.view(targets.shape), mask), state, trace
+
+    def _head_for(self, targets: Tensor, samples: int | None) -> tuple[Tensor, Tensor, Tensor]:
+        """The head's weights and bias and the flat targets, cut down to a sample if asked."""
+        head = self.head, self.head_bias, targets.flatten()
+        return head_loss.sample_words(*head, samples) if samples else head
 
     def _counts(
         self, tokens: Tensor, before: Tensor | None, mask: Tensor | None, starts: Tensor | None
@@ -164,10 +165,14 @@ class LanguageModel(nn.Module):
         return counts
 
 
-def _mean_of_real(losses: Tensor, mask: Tensor | None) -> Tensor:
+def mean_of_real(losses: Tensor, mask: Tensor | None) -> Tensor:
     if mask is None:
         return losses.mean()
     return fill_padding(losses, mask).sum() / mask.sum().clamp(min=1)
+
+
+def is_plain_head(kind: type[LanguageModel], head: Tensor) -> bool:
+    return twins.is_usable(_plain_head, _forward_and_logits, _head_example, (kind,), (head,))
 
 
 def _head_example(draw: twins.Draw, scale: float, kind: type[LanguageModel]) -> tuple[Any, ...]:

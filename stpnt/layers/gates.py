@@ -49,6 +49,11 @@ class LearnedDecay(nn.Module):
         self.bounded = plasticity == "bounded"
         self.bias = nn.Parameter(start.logit() if self.bounded else start.log())
 
+    @torch.no_grad()
+    def stretch(self, factor: float) -> None:
+        """Make the windows about `factor` times as long."""
+        self.bias.copy_(self.bias + math.log(factor) if self.bounded else self.bias / factor)
+
     def forward(self, offset: Tensor | float = 0.0) -> Tensor:
         return F.logsigmoid(self.bias + offset) if self.bounded else self.bias + offset
 

@@ -1,6 +1,9 @@
 """What text and the toy tasks on symbols share: a model that reads tokens."""
 
-from stpnt import LanguageModel, OneHotModel
+from functools import partial
+from typing import Any
+
+from stpnt import CachedModel, LanguageModel, OneHotModel, build_cache
 from stpnt_lab.config import Config
 from stpnt_lab.messages import UserError
 from stpnt_lab.models.stack import build_stack
@@ -14,7 +17,8 @@ def build_token_model(config: Config, vocab_size: int) -> LanguageModel:
         if vocab_size > MAX_ONE_HOT:
             raise UserError(f"model.bare takes up to {MAX_ONE_HOT:,} symbols, not {vocab_size:,}")
         return OneHotModel(build_stack(config, vocab_size), vocab_size)
-    return LanguageModel(
+    build = partial(_cached_model, config) if model.cache else LanguageModel
+    return build(
         build_stack(config),
         vocab_size,
         model.width,
@@ -26,3 +30,15 @@ def build_token_model(config: Config, vocab_size: int) -> LanguageModel:
         locked_dropout=dropout.locked,
         sampled_words=config.train.sampled_words,
     )
+
+
+def _cached_model(config: Config, *arguments: Any, **options: Any) -> LanguageModel:
+    model = config.model
+    assert model.cache is not None
+    cache = build_cache(
+        model.width, model.cache, model.cache_heads, model.cache_gate, model.backend
+    )
+    built = CachedModel(*arguments, cache=cache, **options)
+    if config.train.only_cache:
+        built.requires_grad_(False).cache.requires_grad_()
+    return built

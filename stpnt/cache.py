@@ -1,0 +1,325 @@
+"""Caches: they remember recent tokens one by one, so that a language model can copy them."""
+
+import math
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import torch
+import torch.nn.functional as F
+from einops import einsum, rearrange
+from torch import Tensor, nn
+
+from stpnt import boundaries
+from stpnt.layers.gates import LearnedDecay
+from stpnt.layers.lookback import Lookback
+from stpnt.ops.attention import at_least_float32
+from stpnt.ops.head_loss import IMPOSSIBLE
+from stpnt.ops.linear import Linear
+from stpnt.protocols import Gate, State, Trace
+
+QUERY_BLOCK = 256
+FIRST_SHARPNESS, FIRST_MIX = 16.0, 0.2  # about what a neural cache is fitted to on WikiText-2
+GATE_WINDOW = 16  # a gate's windows start around this many tokens, and are stretched to the cache
+LEAST_LOG_DECAY = -30.0  # all is forgotten by then, and sums of log λ stay precise
+
+
+class Slots(NamedTuple):
+    """The `size` slots of the state and then the T new ones, oldest first: [B,size+T,...]."""
+
+    keys: Tensor
+    tokens: Tensor
+    is_filled: Tensor
+    log_weights: Tensor
+    """For each head: log γ, less the sum of log λ since this call began."""
+    documents: Tensor
+
+
+class Queries(NamedTuple):
+    """How each head asks at each token: [B,T,H,...]."""
+
+    vectors: Tensor
+    sharpness: Tensor
+    faded: Tensor
+    """The sum of log λ since this call began."""
+    log_odds: Tensor
+    """Of this head against the sentinel, before it has seen what it finds."""
+
+
+class Cache(nn.Module):
+    """What both caches share: the last `size` tokens, each under the hidden state before it.
+
+    `lookup, state, trace = cache(hidden, tokens, state)` stores the tokens [B,T], and the `Lookup`
+    mixes what the cache would copy into a model's predictions. A document's first token has no
+    hidden state before it, and is not stored.
+
+    `sharpening` multiplies every score, and `lift` is added to the log odds of copying. They are
+    not learned but fitted on held-out text, and apply in evaluation mode only.
+    """
+
+    SHARPENINGS: tuple[float, ...]
+    """Those that are tried in fitting."""
+    sharpening: Tensor
+    lift: Tensor
+
+    def __init__(self, size: int) -> None:
+        super().__init__()
+        if size < 1:
+            raise ValueError(f"a cache must hold at least 1 token, not {size}")
+        self.size, self.is_fitting = size, False
+        self.register_buffer("sharpening", torch.ones(()))
+        self.register_buffer("lift", torch.zeros(()))
+
+    def gates(
+        self, hidden: Tensor, state: State, mask: Tensor | None, starts: Tensor | None
+    ) -> tuple[Tensor, Tensor, Trace]:
+        """log λ and log γ [B,T,H], and the trace. It may update `state`."""
+        raise NotImplementedError
+
+    def keys(self, previous: Tensor, current: Tensor) -> Tensor:
+        """Unit vectors [B,T,width], from the unit hidden states before and after each token."""
+        raise NotImplementedError
+
+    def queries(self, current: Tensor, faded: Tensor) -> Queries:
+        raise NotImplementedError
+
+    def evidence(self, log_totals: Tensor) -> Tensor:
+        """What each head's log Σ exp(score), [B,T,H], adds to its log odds."""
+        raise NotImplementedError
+
+    def forward(
+        self, hidden: Tensor, tokens: Tensor, state: State = None,
+        mask: Tensor | None = None, starts: Tensor | None = None,
+    ) -> tuple["Lookup", State, Trace]:  # fmt: skip
+        starts = boundaries.checked_starts(tokens, mask, starts)
+        hidden, state = at_least_float32(boundaries.fill_padding(hidden, mask)), dict(state or {})
+        log_decay, log_gain, trace = self.gates(hidden, state, mask, starts)
+        if "slots" not in state:
+            state |= self._empty(hidden, heads=log_decay.shape[-1])
+
+        back, one_back = (Lookback(tokens, kept, mask, starts) for kept in (self.size, 1))
+        current = back.pack(F.normalize(hidden, dim=-1))
+        recent = torch.cat([state["previous"], current], 1)  # [B,1+T,width]
+        goes_on = one_back.documents[:, 1:] == one_back.documents[:, :-1]
+        faded = back.pack(boundaries.fill_padding(log_decay, mask)).cumsum(1)
+        new = {
+            "keys": self.keys(recent[:, :-1], current).to(current.dtype),
+            "tokens": back.pack(boundaries.fill_padding(tokens, mask)).long(),
+            "is_filled": goes_on & (recent[:, :-1] != 0).any(-1),
+            "log_weights": back.pack(log_gain) - faded,
+        }
+        held = {name: torch.cat([state["slots"][name], x], 1) for name, x in new.items()}
+        slots = Slots(**held, documents=back.documents)
+
+        held["log_weights"] = slots.log_weights + faded[:, -1:]
+        state["slots"] = {name: back.last(x) for name, x in held.items()}
+        state["previous"] = one_back.last(recent)
+        return Lookup(self, self.queries(current, faded), slots, back), state, trace
+
+    def _empty(self, hidden: Tensor, heads: int) -> dict[str, State]:
+        B, _, width = hidden.shape
+        slots = {
+            "keys": hidden.new_zeros(B, self.size, width),
+            "tokens": hidden.new_zeros(B, self.size, dtype=torch.long),
+            "is_filled": hidden.new_zeros(B, self.size, dtype=torch.bool),
+            "log_weights": hidden.new_zeros(B, self.size, heads),
+        }
+        return {"previous": hidden.new_zeros(B, 1, width), "slots": slots}
+
+
+class NeuralCache(Cache):
+    """The neural cache of Grave et al. (2017), on unit vectors. It has nothing to train.
+
+    A slot's score is θ times the cosine of its hidden state and the current one, and the softmax
+    of the scores is mixed into the prediction in a fixed share.
+    """
+
+    SHARPENINGS = tuple(2 ** (n / 3) for n in range(-12, 10))
+
+    def gates(
+        self, hidden: Tensor, state: State, mask: Tensor | None, starts: Tensor | None
+    ) -> tuple[Tensor, Tensor, Trace]:
+        zeros = torch.zeros_like(hidden[..., :1])
+        return zeros, zeros, {}
+
+    def keys(self, previous: Tensor, current: Tensor) -> Tensor:
+        return previous
+
+    def queries(self, current: Tensor, faded: Tensor) -> Queries:
+        zeros = torch.zeros_like(faded)
+        return Queries(current[:, :, None], zeros + FIRST_SHARPNESS, faded, zeros)
+
+    def evidence(self, log_totals: Tensor) -> Tensor:
+        return torch.zeros_like(log_totals)
+
+
+class PlasticCache(Cache):
+    """A learned copy head, whose gate decides how strongly a token is written and how it fades.
+
+    With (λ, γ) from `gate`, each of the `heads` gives the token in slot i, at time t, the score
+
+        θ_t (q_t · k_i - 1) + log γ_i + log λ_{i+1} + ... + log λ_t
+
+    The unit query q_t and the sharpness θ_t come from the current hidden state. The unit key k_i
+    comes from the hidden states before and after token i, and all heads share it. One softmax over
+    the heads and a sentinel (Merity et al. 2016) divides the prediction between them and the model.
+    Every projection starts at zero and is added to its input, so training starts from a neural
+    cache. The gate must give one λ for each head. Its first windows are stretched to suit `size`.
+
+    The trace holds `decay` λ and `gain` γ, both [B,T,H].
+    """
+
+    SHARPENINGS = tuple(2 ** (n / 6) for n in range(-5, 4))
+
+    def __init__(self, width: int, size: int, heads: int, gate: Gate) -> None:
+        super().__init__(size)
+        self.heads, self.gate = heads, gate
+        self.query = Linear(width, heads * width, bias=False)
+        self.key = Linear(2 * width, width, bias=False)
+        nn.init.zeros_(self.query.weight)
+        nn.init.zeros_(self.key.weight)
+        self.controls = nn.Parameter(torch.zeros(2 * heads, width))  # of θ, then of the log odds
+        octaves = 0.5 - (torch.arange(heads) + 0.5) / heads  # the head that fades first is sharpest
+        self.log_sharpness = nn.Parameter(math.log(FIRST_SHARPNESS) + math.log(2) * octaves)
+        first_odds = FIRST_MIX / (1 - FIRST_MIX) / heads
+        self.log_odds = nn.Parameter(torch.full((heads,), math.log(first_odds)))
+        self.trust = nn.Parameter(torch.zeros(heads))  # 0 is Grave's fixed mix, 1 Merity's softmax
+        for part in self.modules():
+            if isinstance(part, LearnedDecay):
+                part.stretch(max(1, size / GATE_WINDOW))
+
+    def gates(
+        self, hidden: Tensor, state: State, mask: Tensor | None, starts: Tensor | None
+    ) -> tuple[Tensor, Tensor, Trace]:
+        x = F.rms_norm(hidden, hidden.shape[-1:], eps=1e-6)
+        log_decay, gain, after = boundaries.call_gate(self.gate, x, state.get("gate"), mask, starts)
+        if after is not None:
+            state["gate"] = after
+        log_decay, gain = (at_least_float32(y).flatten(2) for y in (log_decay, gain))
+        if not log_decay.shape[-1] == gain.shape[-1] == self.heads:
+            raise ValueError(f"a cache's gate must give one λ and one γ for its {self.heads} heads")
+        log_gain = gain.clamp(min=math.exp(LEAST_LOG_DECAY)).log()
+        trace = {"decay": log_decay.exp(), "gain": gain}
+        return log_decay.clamp(min=LEAST_LOG_DECAY), log_gain, trace
+
+    def keys(self, previous: Tensor, current: Tensor) -> Tensor:
+        return F.normalize(previous + self.key(torch.cat([previous, current], -1)), dim=-1)
+
+    def queries(self, current: Tensor, faded: Tensor) -> Queries:
+        changes = rearrange(self.query(current), "b t (h k) -> b t h k", h=self.heads)
+        sharper, likelier = at_least_float32(F.linear(current, self.controls)).chunk(2, -1)
+        vectors = F.normalize(current[:, :, None] + changes, dim=-1)
+        sharpness = (self.log_sharpness + sharper).exp()
+        return Queries(vectors, sharpness, faded, self.log_odds + likelier)
+
+    def evidence(self, log_totals: Tensor) -> Tensor:
+        return self.trust * log_totals
+
+
+class _Block(NamedTuple):
+    """Some tokens, and the slots that any of them can see."""
+
+    times: slice
+    tokens: Tensor  # [B,slots]
+    scores: Tensor  # [B,t,H,slots]
+    head_shares: Tensor  # [B,t,H], which sum to 1
+    log_odds: Tensor  # [B,t], of copying
+
+    def weights(self, sharpening: Tensor | float) -> Tensor:
+        """The share of each slot in what is copied, [B,t,slots]."""
+        return ((self.scores * sharpening).softmax(-1) * self.head_shares[..., None]).sum(2)
+
+
+@dataclass(frozen=True)
+class Lookup:
+    """What a cache would copy at each token of one call. Padding is packed at the end of a row."""
+
+    cache: Cache
+    queries: Queries
+    slots: Slots
+    back: Lookback
+
+    def mix_losses(self, losses: Tensor, targets: Tensor) -> tuple[Tensor, Trace]:
+        """The losses [B,T] with the cache, from those of the model alone.
+
+        In evaluation mode the trace holds `share`, the probability of copying, and `distance`, how
+        many tokens ago the likeliest slot was written. While the cache `is_fitting`, it also holds
+        all that the loss depends on, for each of its `SHARPENINGS`.
+        """
+        cache, targets = self.cache, self.back.pack(targets)
+        pieces = []
+        for block in self._blocks():
+            is_target = block.tokens[:, None] == targets[:, block.times, None]
+            weights = block.weights(1 if cache.training else cache.sharpening)
+            piece = {"copied": (weights * is_target).sum(-1), "log_odds": block.log_odds}
+            if cache.is_fitting:
+                tried = [(block.weights(x) * is_target).sum(-1) for x in cache.SHARPENINGS]
+                piece["trials"] = torch.stack(tried, -1)
+            pieces.append(piece | self._trace(block, weights))
+        trace = self._joined(pieces)
+        copied, log_odds = trace.pop("copied"), trace.pop("log_odds")
+        if cache.is_fitting:
+            trace |= {"log_odds": log_odds, "model_loss": losses}
+        return -mixed(-losses, copied, self._lifted(log_odds)), trace
+
+    def mix_logits(self, logits: Tensor) -> tuple[Tensor, Trace]:
+        """Log-probabilities [B,T,vocab_size] with the cache, from the logits of the model alone."""
+        log_chances = at_least_float32(logits).log_softmax(-1)
+        pieces = []
+        for block in self._blocks():
+            weights = block.weights(1 if self.cache.training else self.cache.sharpening)
+            copied = weights.new_zeros(*weights.shape[:2], logits.shape[-1])
+            copied = copied.scatter_add(2, block.tokens[:, None].expand_as(weights), weights)
+            piece = {"copied": copied, "log_odds": block.log_odds}
+            pieces.append(piece | self._trace(block, weights))
+        trace = self._joined(pieces)
+        copied, log_odds = trace.pop("copied"), trace.pop("log_odds")
+        return mixed(log_chances, copied, self._lifted(log_odds)[..., None]), trace
+
+    def _blocks(self) -> Iterator[_Block]:
+        """A few queries at a time, so that time and memory grow linearly with the length."""
+        size, length = self.cache.size, self.queries.vectors.shape[1]
+        for start in range(0, length, QUERY_BLOCK):
+            end = min(start + QUERY_BLOCK, length)
+            times, seen = slice(start, end), slice(start + 1, end + size)
+            queries = Queries(*(x[:, times] for x in self.queries))
+            slots = Slots(*(x[:, seen] for x in self.slots))
+
+            written_at = torch.arange(start + 1 - size, end, device=slots.keys.device)
+            age = written_at[size - 1 :, None] - written_at
+            same_document = slots.documents[:, size - 1 :, None] == slots.documents[:, None]
+            visible = (age >= 0) & (age < size) & same_document & slots.is_filled[:, None]
+
+            cosines = einsum(queries.vectors, slots.keys, "b t h k, b s k -> b t h s")
+            scores = queries.sharpness[..., None] * (at_least_float32(cosines) - 1)
+            scores = scores + (slots.log_weights.mT[:, None] + queries.faded[..., None])
+            scores = scores.masked_fill(~visible[:, :, None], IMPOSSIBLE)
+
+            is_empty = ~visible.any(-1)
+            log_totals = scores.logsumexp(-1).masked_fill(is_empty[..., None], 0)
+            by_head = queries.log_odds + self.cache.evidence(log_totals)
+            log_odds = by_head.logsumexp(-1).masked_fill(is_empty, IMPOSSIBLE)
+            yield _Block(times, slots.tokens, scores, by_head.softmax(-1), log_odds)
+
+    def _lifted(self, log_odds: Tensor) -> Tensor:
+        return log_odds if self.cache.training else log_odds + self.cache.lift
+
+    def _trace(self, block: _Block, weights: Tensor) -> Trace:
+        if self.cache.training:
+            return {}
+        share = self._lifted(block.log_odds).sigmoid()
+        own_slots = torch.arange(self.cache.size - 1, weights.shape[-1], device=weights.device)
+        return {"share": share, "distance": (own_slots - weights.argmax(-1)) * (share > 0)}
+
+    def _joined(self, pieces: list[Trace]) -> Trace:
+        return {
+            name: self.back.unpack(torch.cat([piece[name] for piece in pieces], 1))
+            for name in pieces[0]
+        }
+
+
+def mixed(log_chances: Tensor, copied: Tensor, log_odds: Tensor) -> Tensor:
+    """log((1 - σ) exp(log_chances) + σ copied), where σ = sigmoid(log_odds)."""
+    least = torch.finfo(copied.dtype).tiny
+    log_copied = copied.clamp(min=least).log().masked_fill(copied < least, IMPOSSIBLE)
+    return F.logsigmoid(-log_odds) + torch.logaddexp(log_chances, log_odds + log_copied)
