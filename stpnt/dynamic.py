@@ -1,4 +1,4 @@
-"""Dynamic evaluation (Krause et al. 2018): a model goes on learning from the text that it scores."""
+"""Dynamic evaluation (Krause et al. 2018): a model learns from the text that it scores."""
 
 import copy
 from collections.abc import Iterable
@@ -15,7 +15,7 @@ from stpnt.replay import Replay
 
 
 class Rates(NamedTuple):
-    """The settings of dynamic evaluation. Each is the value for a weight of average RMS gradient."""
+    """The settings of dynamic evaluation. Each holds for a weight of average RMS gradient."""
 
     lr: float = 0.01
     decay: float = 0.002

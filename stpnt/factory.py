@@ -107,8 +107,8 @@ def build_language_model(
 
     For example, `build_language_model(256, width=128, layers=["gla", "softmax"], depth=6, heads=4)`
     alternates two kinds of layer over six blocks. `build_stack` explains `layers`, `depth` and the
-    shared options, and `LanguageModel` explains the rest. `cache` is the size of a plastic cache, or
-    one from `build_cache`, and makes the model a `CachedModel`.
+    shared options, and `LanguageModel` explains the rest. `cache` is the size of a plastic cache,
+    or one from `build_cache`, and makes the model a `CachedModel`.
     """
     stack = build_stack(
         width,

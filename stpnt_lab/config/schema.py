@@ -29,6 +29,7 @@ PRESETS: dict[str, dict[str, Any]] = {
     "thesis": {"norm": "normaliser", "conv": 0, "rotary": False},
 }
 DEFAULT_LAYERS, MOST_LAYERS = ["stpnt-lstm"] * 4, 256
+TEXT_KEYS = ("model.cache", "train.only_cache", "eval.cache", "eval.dynamic")
 LAYER_CLASS_KEYS = ("kind", "gate", "cell")
 
 type Raw = dict[str, Any]
@@ -75,6 +76,9 @@ class ModelConfig(Section):
     mlp_ratio: Annotated[NotNegative, Field(le=64)] = 4.0
     tie_embeddings: bool = True
     dropout: DropoutConfig = Field(default_factory=DropoutConfig)
+    cache: Length | None = None
+    cache_heads: Annotated[Count, Field(le=16)] = 2
+    cache_gate: Literal["linear", "stpnt-constant", "stpnt-context", "stpnt-lstm"] = "stpnt-context"
     # For every layer or gate that takes them. None is filled in from the preset.
     decay: Literal["head", "channel"] = "head"
     plasticity: Literal["bounded", "free"] = "bounded"
@@ -134,6 +138,7 @@ class TrainConfig(Section):
     validations: Annotated[Count, Field(le=10_000)] = 5
     checkpoint_seconds: NotNegative = 60.0
     init_from: Location | None = None
+    only_cache: bool = False
 
     @model_validator(mode="after")
     def _consistent(self) -> Self:
@@ -154,6 +159,15 @@ class EvalConfig(Section):
     length: Length | None = None
     batch_size: Length | None = None
     carry_state: bool | None = None
+    test: bool = True
+    cache: Length | None = None
+    dynamic: bool = False
+    dynamic_segment: Length = 32
+    dynamic_tokens: Count = 20_000
+    # None is tuned on the first `dynamic_tokens` of the validation text.
+    dynamic_lr: LearningRate | None = None
+    dynamic_decay: Share | None = None
+    dynamic_damping: Positive | None = None
 
 
 class TaskSettings(Section):
@@ -198,6 +212,11 @@ class TaskSettings(Section):
             raise ValueError("carry_state and eval.length are for text: examples stand alone")
         if config.train.sampled_words:
             raise ValueError("train.sampled_words is for text")
+        for key in TEXT_KEYS:
+            if config.value_of(key):
+                raise ValueError(f"{key} is for text")
+        if not config.eval.test:
+            raise ValueError("eval.test is for text")
 
     def window(self, config: "Config") -> int:
         """The steps that a model reads from an empty state in training."""

@@ -224,8 +224,11 @@ class Experiment(ABC):
                 )
             note("This is not the data that the run was trained on.")
         with hardware.evaluating(model):
-            scores: Results = {split: self.evaluate(model, split) for split in SPLITS}
+            scores = self.held_out_scores(model)
         return scores | {"fingerprints": {"data": self.fingerprint}}
+
+    def held_out_scores(self, model: nn.Module) -> Results:
+        return {split: self.evaluate(model, split) for split in SPLITS}
 
     def score_file(self, file: Path, keys: Sequence[str]) -> Scores:
         raise UserError(f"only a run on text can score a file; this is {self.config.task.kind}")

@@ -17,10 +17,11 @@ def build_optimizers(
 
     The name decides, not the size, or a narrower model would get another optimiser in silence.
     Weight decay spares the stack's other tensors: on a gate's bias it would pull λ towards 1/2.
+    A cache counts as a part of the stack.
     """
     matrices, tables, small = [], [], []
     for name, parameter in model.named_parameters():
-        inside = name.startswith("stack.")
+        inside = name.startswith(("stack.", "cache."))
         if parameter.ndim == 2 and not inside:
             tables.append(parameter)
         elif parameter.ndim == 2 and "weight" in name.rpartition(".")[2]:

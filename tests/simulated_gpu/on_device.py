@@ -29,9 +29,12 @@ AGENT += ["train.batch_size=4"]
 GYM = ["task.valid_episodes=1", "task.test_episodes=1", "task.max_episode_steps=12", *AGENT]
 MARKET = ["task.synthetic={bars: 400}", "task.features=[return]"]
 BRIEF = ["agent.worlds=1", "agent.burn_in=2", "agent.sequence=2"]
+ADAPTING = ["model.cache=12", "eval.cache=12", "eval.dynamic=true", "eval.dynamic_lr=0.01"]
+ADAPTING += ["eval.dynamic_decay=0.01", "eval.dynamic_damping=1"]
 FAMILIES = {
     "text": ("quickstart", TEXT),
     "thesis": ("quickstart", [*TEXT, "model.preset=thesis", "model.layers=[linear, softmax]"]),
+    "cache": ("quickstart", [*TEXT, *ADAPTING, "model.layers=[stpnt-lstm, gru]"]),
     "recall": ("art", [*TOY, "task.pairs=3"]),
     "bare": ("art-stpn", [*TOY, "task.train_examples=16"]),
     "parity": ("parity", TOY),
@@ -84,7 +87,7 @@ def test_a_family_trains_resumes_and_scores_as_on_the_cpu(family, monkeypatch):
     again = stpnt_lab.evaluate(run, ["device=cuda"])
     assert again["test"][key] == pytest.approx(run.results["test"][key], rel=1e-4)
     assert again["test"][key] == pytest.approx(on_the_cpu.results["test"][key], rel=1e-2)
-    if family in ("text", "thesis"):
+    if family in ("text", "thesis", "cache"):
         samples = [stpnt_lab.load(run, x).generate("7 and", 12) for x in ("cuda", "cpu")]
         assert samples[0] == samples[1]
     if family not in ("dqn", "encoder", "table"):  # `inspect` is not for these
@@ -116,6 +119,24 @@ def test_only_a_layer_that_ponders_reads_back_in_a_step(layer, kernels):
     keys = [*TEXT, f"model.layers=[{layer}]", "train.average=0.5"]
     reads = reads_in_a_step(trainer_for("quickstart", keys, GpuPath(kernels)))
     assert len(reads) == (8 * 3 if ponders else 0)  # whether to halt, at each step of each token
+
+
+@pytest.mark.parametrize("frozen", [False, True])
+def test_a_step_with_a_cache_reads_nothing_back(frozen):
+    keys = [*TEXT, "model.cache=12", "model.cache_gate=stpnt-lstm", "train.sampled_words=2"]
+    if frozen:
+        stpnt_lab.train("quickstart", [*TEXT, "device=cpu"], "base")
+        keys += ["train.only_cache=true", "train.init_from=base"]
+    assert reads_in_a_step(trainer_for("quickstart", keys, GpuPath(True, True))) == []
+
+
+def test_dynamic_evaluation_with_both_caches_reads_nothing_back():
+    model = stpnt.build_language_model(11, 16, ["stpnt-lstm"], heads=2, cache=4).to(GPU)
+    scorer = stpnt.DynamicModel(stpnt.WithNeuralCache(model, 4), segment=3)
+    tokens = torch.randint(11, (1, 7)).to(GPU)
+    simulator.counts.reads.clear()
+    scorer.token_losses(tokens, tokens)
+    assert simulator.counts.reads == []
 
 
 @pytest.mark.parametrize("backend", ["auto", "fla"])

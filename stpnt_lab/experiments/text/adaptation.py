@@ -1,4 +1,4 @@
-"""The ways in which a model adapts to the text that it scores, and fitting them to held-out text."""
+"""The three ways for a model to adapt to the text that it scores, and fitting their settings."""
 
 import math
 from collections.abc import Callable, Iterator
@@ -14,7 +14,7 @@ from stpnt import CachedModel, DynamicModel, LanguageModel, WithNeuralCache, fit
 from stpnt.cache import FIRST_SHARPNESS, Cache
 from stpnt.dynamic import Rates
 from stpnt.protocols import Scores
-from stpnt_lab.config.schema import EvalConfig
+from stpnt_lab.config.schema import Config, EvalConfig
 from stpnt_lab.hardware import evaluating
 from stpnt_lab.messages import note
 from stpnt_lab.runs.results import Results
@@ -75,6 +75,10 @@ class Adapted:
             mix = 1 / (1 + math.exp(-lift))
             self.settings["cache"] = {"theta": FIRST_SHARPNESS * sharpening, "mix": mix}
 
+    @property
+    def results(self) -> Results:
+        return {"fitted": self.settings} if self.settings else {}
+
     def score(self, tokens: Tokens) -> Scores:
         """Each text begins from the stored weights."""
         is_dynamic = isinstance(self.scorer, DynamicModel)
@@ -108,6 +112,28 @@ class Adapted:
         free = [name for name in FACTORS if name not in given]
         self.rates = _search(loss_at, Rates(**given), free)
         self.settings["dynamic"] = self.rates._asdict() | {"tuned": free}
+
+
+def protocol(config: Config) -> Results:
+    """Which of the three a score used."""
+    used = {
+        "model_cache": config.model.cache,
+        "cache": config.eval.cache,
+        "dynamic_segment": config.eval.dynamic and config.eval.dynamic_segment,
+    }
+    return {name: size for name, size in used.items() if size}
+
+
+def summary(results: Results) -> Iterator[str]:
+    fitted = results.get("text", results).get("fitted", {})
+    for name, key, words in (
+        ("model_cache", "model_cache", "Plastic cache of {:,} tokens"),
+        ("cache", "cache", "Neural cache of {:,} tokens"),
+        ("dynamic", "dynamic_segment", "Dynamic evaluation every {:,} tokens"),
+    ):
+        if size := results["protocol"].get(key):
+            values = [f"{k} {x:.3g}" for k, x in fitted.get(name, {}).items() if k != "tuned"]
+            yield ", ".join([words.format(size), *values]) + "."
 
 
 def _calibration(fitted: Any) -> dict[str, float]:

@@ -6,12 +6,14 @@ from functools import cached_property
 from pathlib import Path
 from typing import Self, cast
 
+import torch
 from torch import nn
 
 from stpnt import LanguageModel
 from stpnt.protocols import Scores, Split
 from stpnt_lab.commands.load import Trained
-from stpnt_lab.experiments.base import Experiment, Findings, InspectOptions
+from stpnt_lab.experiments.base import SPLITS, Experiment, Findings, InspectOptions
+from stpnt_lab.experiments.text import adaptation
 from stpnt_lab.experiments.text.corpus import Corpus, load_corpus
 from stpnt_lab.experiments.text.overlap import describe_overlap
 from stpnt_lab.experiments.text.scored_files import scored_tokens
@@ -19,7 +21,11 @@ from stpnt_lab.experiments.text.settings import TextSettings
 from stpnt_lab.experiments.tokens import build_token_model
 from stpnt_lab.hardware import evaluating
 from stpnt_lab.messages import UserError, note
+from stpnt_lab.models.stack import load_weights
 from stpnt_lab.runs.results import Results
+from stpnt_lab.runs.run import Run
+from stpnt_lab.training.gpu_paths import GpuPath
+from stpnt_lab.training.learner import Learner
 from stpnt_lab.training.processes import Processes
 from tasks.text import Reading, TextTask, Tokens, score, scores_from, totals_of, unknown_share
 from tasks.tokenizer import Tokenizer
@@ -113,9 +119,41 @@ class TextExperiment(Experiment):
                 "the training data is too short for one batch of train.batch_size × task.length = "
                 f"{self.config.train.batch_size} × {self.settings.length} tokens"
             )
+        if not self.config.eval.test:
+            raise UserError(
+                "eval.test=false is for `stpnt evaluate`: a run always ends with a test"
+            )
         if not self.config.model.bare:
             cast(LanguageModel, model).head_bias.data = self.task.log_frequencies()
+        if self.parent and self.config.model.cache:  # the cache may be new
+            fresh = {name: x for name, x in model.state_dict().items() if name.startswith("cache.")}
+            load_weights(model, self.parent, fresh | self.parent.weights())
+            return {}
         return super().initialise(model)
+
+    def learner(
+        self, model: nn.Module, device: torch.device, group: Processes, path: GpuPath | None = None
+    ) -> Learner:
+        if not self.config.model.cache:
+            return super().learner(model, device, group, path)
+        return adaptation.CalibratingTrainer(model, self.task, self.config, device, group, path)
+
+    def conclude(self, run: Run, model: nn.Module) -> Results:
+        """Validation during training leaves out `eval.cache` and `eval.dynamic`, which are slow."""
+        if self.is_adapted:
+            return self.held_out_scores(model)
+        return self._adapted(model).results
+
+    @property
+    def is_adapted(self) -> bool:
+        return bool(self.config.eval.cache or self.config.eval.dynamic)
+
+    def held_out_scores(self, model: nn.Module) -> Results:
+        adapted, splits = self._adapted(model), SPLITS if self.config.eval.test else ["valid"]
+        return {x: adapted.score(self.corpus.splits[x]) for x in splits} | adapted.results
+
+    def _adapted(self, model: nn.Module) -> adaptation.Adapted:
+        return adaptation.Adapted(cast(LanguageModel, model), self.task, self.config.eval)
 
     def evaluate_together(self, model: nn.Module, split: Split, group: Processes) -> Scores:
         if group.size == 1:
@@ -131,6 +169,7 @@ class TextExperiment(Experiment):
         reading = {"length": self.evaluation.length, "carry_state": self.evaluation.carry_state}
         if self.tokenizer.end_of_text is not None:
             reading["reset_at_documents"] = self.settings.reset_at_documents
+        reading |= adaptation.protocol(self.config)
         return {"tokenizer": self.settings.tokenizer} | reading | super().protocol()
 
     def training_facts(self) -> Results:
@@ -157,6 +196,7 @@ class TextExperiment(Experiment):
             yield f"State reset every {results['protocol']['length']:,} tokens."
         if results["protocol"].get("reset_at_documents"):
             yield "Each document starts from an empty state."
+        yield from adaptation.summary(results)
 
     def rescore(self, trained: Self, keys: Sequence[str]) -> Results:
         self._note_idle_length(keys)
@@ -172,6 +212,9 @@ class TextExperiment(Experiment):
     def score_file(self, file: Path, keys: Sequence[str]) -> Scores:
         self._note_idle_length(keys)
         tokens = scored_tokens(file, self.tokenizer, self.settings, keys)
+        if self.is_adapted:  # fitted on the run's own validation text
+            adapted = self._adapted(self.load_model())
+            return adapted.score(tokens) | adapted.results
         return self._score(self.load_model(), tokens)
 
     def _score(self, model: nn.Module, tokens: Tokens) -> Scores:

@@ -95,9 +95,21 @@ class TextSettings(TaskSettings):
         return model.preset == "modern" and (format_1 or not model.cannot_forget)
 
     def check(self, config: Config) -> None:
+        _check_adaptation(config)
         if config.model.preset == "thesis":
             why = "the thesis preset has absolute positions, so"
             if config.train.carry_state or config.eval.carry_state:
                 raise ValueError(f"{why} carry_state must be false")
             if (config.eval.length or 0) > self.length:
                 raise ValueError(f"{why} eval.length cannot exceed task.length, {self.length}")
+
+
+def _check_adaptation(config: Config) -> None:
+    if config.model.cache and config.model.bare:
+        raise ValueError("model.bare has no head, so no model.cache")
+    if config.train.only_cache and not (config.model.cache and config.train.init_from):
+        raise ValueError(
+            "train.only_cache needs model.cache, and a trained run to add it to in train.init_from"
+        )
+    if config.eval.dynamic and config.value_of("eval.stride"):
+        raise ValueError("eval.dynamic learns from each token once, so it takes no eval.stride")

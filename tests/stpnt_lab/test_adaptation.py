@@ -1,0 +1,126 @@
+"""`model.cache`, `eval.cache` and `eval.dynamic`, from a config to the results."""
+
+import math
+import random
+
+import pytest
+import torch
+
+import stpnt_lab
+from stpnt_lab.experiments.text import adaptation
+from stpnt_lab.messages import UserError
+
+WORDS = [f"w{n}" for n in range(40)]
+CACHE = "model.cache=60"
+RATES = ["eval.dynamic_lr=0.1", "eval.dynamic_decay=0.01", "eval.dynamic_damping=1"]
+
+
+@pytest.fixture(autouse=True)
+def brief(monkeypatch):
+    monkeypatch.setattr(adaptation, "RMS_BATCHES", 2)
+
+
+def written(folder, words):
+    (folder / "words.txt").write_text(" ".join(words))
+    return [f"task.path={folder / 'words.txt'}", "task.tokenizer=word", "train.max_steps=30"]
+
+
+@pytest.fixture(scope="module")
+def bursts(tmp_path_factory):
+    """Every stretch of 200 words draws on 4 of the 40."""
+    draw = random.Random(0)
+    words = [x for _ in range(40) for x in draw.choices(draw.sample(WORDS, 4), k=200)]
+    return written(tmp_path_factory.mktemp("bursts"), words)
+
+
+@pytest.fixture(scope="module")
+def base(config, bursts, tmp_path_factory):
+    keys = [*bursts, "train.max_steps=2"]
+    return stpnt_lab.train(config, keys, tmp_path_factory.mktemp("base"))
+
+
+def test_a_cache_trained_afterwards_changes_no_other_weight_and_keeps_its_fit(train, base, bursts):
+    run = train(*bursts, CACHE, f"train.init_from={base.folder}", "train.only_cache=true")
+    weights, results = run.weights(), run.results
+    torch.testing.assert_close(
+        {x: weights[x] for x in base.weights()}, base.weights(), atol=0, rtol=0
+    )
+    assert weights["cache.query.weight"].any() and weights["cache.gate.projection"].any()
+    assert results["test"]["perplexity"] < 0.5 * base.results["test"]["perplexity"]
+    assert results["fitted"]["model_cache"]["lift"] == float(weights["cache.lift"]) != 0
+    assert results["protocol"]["model_cache"] == 60
+    # A key of 32 floats, a token, a flag and two weights for each slot, and one hidden state.
+    assert results["state_bytes"] - base.results["state_bytes"] == 60 * (128 + 8 + 1 + 8) + 128
+    again = stpnt_lab.evaluate(run, ["eval.batch_size=1"])
+    assert again["test"]["loss"] == pytest.approx(results["test"]["loss"], rel=1e-5)
+    assert len(stpnt_lab.load(run).generate("w1", 5).split()) == 6
+
+
+@pytest.mark.parametrize("key", ["eval.cache=60", "eval.dynamic=true"])
+def test_train_and_evaluate_agree_and_store_the_same_weights(key, train, base, bursts):
+    keys = [key, "eval.dynamic_tokens=800"]
+    run, scores = train(*bursts, "train.max_steps=2", *keys), stpnt_lab.evaluate(base, keys)
+    torch.testing.assert_close(run.weights(), base.weights(), atol=0, rtol=0)
+    assert run.results["fitted"] == scores["fitted"]
+    assert run.results["protocol"] == scores["protocol"] != base.results["protocol"]
+    for split in ("valid", "test"):
+        assert run.results[split]["loss"] == pytest.approx(scores[split]["loss"])
+        assert scores[split]["loss"] < base.results[split]["loss"] - 0.3
+
+
+def test_nothing_is_fitted_on_the_test_text_or_kept_from_the_validation_text(base, tmp_path):
+    keys = ["eval.cache=60", "eval.dynamic=true", *RATES]
+    both, alone = (stpnt_lab.evaluate(base, [*keys, f"eval.test={x}"]) for x in (True, False))
+    assert "test" not in alone and alone["fitted"] == both["fitted"]
+    assert alone["valid"] == both["valid"]
+    ids = stpnt_lab.commands.stored.open_stored(base, [], False).corpus.splits["test"]
+    (tmp_path / "test.txt").write_text(stpnt_lab.load(base).tokenizer.decode(ids.tolist()))
+    scored = stpnt_lab.evaluate(base, keys, tmp_path / "test.txt")["text"]
+    assert scored["loss"] == pytest.approx(both["test"]["loss"], rel=1e-6)
+
+
+@pytest.mark.parametrize(
+    "keys",
+    [
+        [CACHE],
+        ["eval.cache=60", "model.layers=[gru]"],
+        ["eval.dynamic=true", "eval.dynamic_tokens=200", "train.carry_state=false"],
+    ],
+)
+def test_none_beats_the_entropy_of_random_words(keys, train, tmp_path):
+    run = train(*written(tmp_path, random.Random(0).choices(WORDS[:10], k=8000)), *keys)
+    assert math.log(10) - 0.02 < run.results["test"]["loss"] < math.log(10) + 0.1
+
+
+@pytest.mark.parametrize("model", ["model.preset=thesis", "model.bare=true"])
+def test_both_methods_score_any_text_model(model, train, bursts):
+    keys = [*bursts, model, "model.dropout={input: 0, word: 0, residual: 0, output: 0}"]
+    run = train(*keys, "train.max_steps=2", "model.layers=[gru]")
+    scores = stpnt_lab.evaluate(run, ["eval.cache=60", "eval.dynamic=true", *RATES])
+    assert scores["test"]["loss"] < run.results["test"]["loss"] - 0.3
+
+
+def test_the_search_finds_the_rates_of_a_bowl_from_a_start_that_diverges():
+    def loss(rates):
+        offsets = math.log(rates.lr / 1e-4), math.log(rates.decay / 0.03)
+        return math.inf if rates.lr > 0.002 else math.hypot(*offsets)
+
+    found = adaptation._search(loss, adaptation.Rates(0.01, 0.002, 5), ["lr", "decay"])
+    assert found == pytest.approx((1e-4, 0.03, 5), rel=0.3)
+
+
+@pytest.mark.parametrize(
+    ("keys", "message"),
+    [
+        (["train.only_cache=true", CACHE], "a trained run to add it to"),
+        (["eval.test=false"], "is for `stpnt evaluate`"),
+    ],
+)
+def test_settings_that_cannot_work_are_refused(keys, message, train):
+    with pytest.raises(UserError, match=message):
+        train(*keys)
+
+
+def test_a_toy_task_takes_none_of_them():
+    with pytest.raises(UserError, match="cache is for text"):
+        stpnt_lab.train("art", [CACHE])
