@@ -72,6 +72,10 @@ class PositionGroup(NamedTuple):
     tokens: int
     loss: float
 
+    @property
+    def label(self) -> str:
+        return f"{self.first}" if self.first == self.last else f"{self.first} to {self.last}"
+
 
 def position_groups(scores: Scores) -> list[PositionGroup]:
     """The groups that `position_scores` put among these scores, in order."""

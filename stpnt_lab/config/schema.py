@@ -157,6 +157,7 @@ class EvalConfig(Section):
     """None means as in training."""
 
     length: Length | None = None
+    stride: Length | None = None
     batch_size: Length | None = None
     carry_state: bool | None = None
     test: bool = True
@@ -210,6 +211,8 @@ class TaskSettings(Section):
         """Raise `ValueError` if another section does not suit this task."""
         if config.train.carry_state or config.eval.carry_state or config.eval.length:
             raise ValueError("carry_state and eval.length are for text: examples stand alone")
+        if config.eval.stride:
+            raise ValueError("eval.stride is for text: examples stand alone")
         if config.train.sampled_words:
             raise ValueError("train.sampled_words is for text")
         for key in TEXT_KEYS:

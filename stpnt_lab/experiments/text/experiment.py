@@ -15,8 +15,9 @@ from stpnt_lab.commands.load import Trained
 from stpnt_lab.experiments.base import SPLITS, Experiment, Findings, InspectOptions
 from stpnt_lab.experiments.text import adaptation
 from stpnt_lab.experiments.text.corpus import Corpus, load_corpus
+from stpnt_lab.experiments.text.measures import size_lines
 from stpnt_lab.experiments.text.overlap import describe_overlap
-from stpnt_lab.experiments.text.scored_files import scored_tokens
+from stpnt_lab.experiments.text.scored_files import scored_text, scored_tokens
 from stpnt_lab.experiments.text.settings import TextSettings
 from stpnt_lab.experiments.tokens import build_token_model
 from stpnt_lab.hardware import evaluating
@@ -91,9 +92,9 @@ class TextExperiment(Experiment):
         length = given.length or training.length
         tokens = training.length * training.batch_size // self.config.train.accumulation
         carry_state = training.carry_state if given.carry_state is None else given.carry_state
-        return Reading(
-            length, given.batch_size or max(1, tokens // length), carry_state, self.reset_at
-        )
+        batch_size = given.batch_size or max(1, tokens // length)
+        carry_state = carry_state and not given.stride
+        return Reading(length, batch_size, carry_state, self.reset_at, given.stride)
 
     @cached_property
     def task(self) -> TextTask:
@@ -150,10 +151,14 @@ class TextExperiment(Experiment):
 
     def held_out_scores(self, model: nn.Module) -> Results:
         adapted, splits = self._adapted(model), SPLITS if self.config.eval.test else ["valid"]
-        return {x: adapted.score(self.corpus.splits[x]) for x in splits} | adapted.results
+        tokens, sizes = self.corpus.splits, self.corpus.sizes
+        return {x: sizes[x].added_to(adapted.score(tokens[x])) for x in splits} | adapted.results
 
     def _adapted(self, model: nn.Module) -> adaptation.Adapted:
         return adaptation.Adapted(cast(LanguageModel, model), self.task, self.config.eval)
+
+    def evaluate(self, model: nn.Module, split: Split) -> Scores:
+        return self.corpus.sizes[split].added_to(super().evaluate(model, split))
 
     def evaluate_together(self, model: nn.Module, split: Split, group: Processes) -> Scores:
         if group.size == 1:
@@ -163,10 +168,13 @@ class TextExperiment(Experiment):
             reading = replace(reading, batch_size=max(1, reading.batch_size // group.size))
         reader = cast(LanguageModel, model)
         own = totals_of(reader, tokens, self.tokenizer, reading, group.rank, group.size)
-        return scores_from(group.gather(own), tokens, self.tokenizer)
+        scores = scores_from(group.gather(own), tokens, self.tokenizer)
+        return self.corpus.sizes[split].added_to(scores)
 
     def protocol(self) -> Results:
         reading = {"length": self.evaluation.length, "carry_state": self.evaluation.carry_state}
+        if self.evaluation.overlap:
+            reading["stride"] = self.evaluation.length - self.evaluation.overlap
         if self.tokenizer.end_of_text is not None:
             reading["reset_at_documents"] = self.settings.reset_at_documents
         reading |= adaptation.protocol(self.config)
@@ -190,8 +198,11 @@ class TextExperiment(Experiment):
                     f"({scores['tokens']:,} tokens, {scores['unknown_share']:.2%} unknown)"
                     + (f"  ponder steps {steps:.2f}" if steps else "")
                 )
+                yield from size_lines(scores)
         if results["protocol"]["carry_state"]:
             yield "State carried through each text."
+        elif stride := results["protocol"].get("stride"):
+            yield f"Windows of {results['protocol']['length']:,} tokens, {stride:,} apart."
         else:
             yield f"State reset every {results['protocol']['length']:,} tokens."
         if results["protocol"].get("reset_at_documents"):
@@ -212,10 +223,11 @@ class TextExperiment(Experiment):
     def score_file(self, file: Path, keys: Sequence[str]) -> Scores:
         self._note_idle_length(keys)
         tokens = scored_tokens(file, self.tokenizer, self.settings, keys)
+        size = scored_text(file, self.tokenizer, self.settings, keys).size(self.tokenizer)
         if self.is_adapted:  # fitted on the run's own validation text
             adapted = self._adapted(self.load_model())
-            return adapted.score(tokens) | adapted.results
-        return self._score(self.load_model(), tokens)
+            return size.added_to(adapted.score(tokens)) | adapted.results
+        return size.added_to(self._score(self.load_model(), tokens))
 
     def _score(self, model: nn.Module, tokens: Tokens) -> Scores:
         with evaluating(model):

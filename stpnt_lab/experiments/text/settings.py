@@ -14,6 +14,10 @@ SOURCES = ("corpus", "path", "dataset")
 FITTED_TOKENIZERS = ("char", "word", "bpe")
 
 type Format = Literal["text", "json", "csv", "parquet", "arrow"]
+NamedCorpus = Literal[
+    "wikitext-2", "wikitext-2-raw", "wikitext-103", "wikitext-103-raw",
+    "war-and-peace", "python-docs",
+]  # fmt: skip
 TokenCount = Annotated[int, Field(ge=1)]  # not strict, so that 2.5e9 will do
 
 
@@ -39,7 +43,7 @@ class TextSettings(TaskSettings):
     }
 
     kind: Literal["text"] = "text"
-    corpus: Literal["wikitext-2", "war-and-peace", "python-docs"] | None = None
+    corpus: NamedCorpus | None = None
     path: Location | None = None
     format: Format | None = None
     skip_other_files: bool = False
@@ -96,6 +100,11 @@ class TextSettings(TaskSettings):
 
     def check(self, config: Config) -> None:
         _check_adaptation(config)
+        if stride := config.eval.stride:
+            if config.eval.carry_state:
+                raise ValueError("eval.stride slides a window, so eval.carry_state cannot be true")
+            if stride > (length := config.eval.length or self.length):
+                raise ValueError(f"eval.stride cannot exceed eval.length, which is {length}")
         if config.model.preset == "thesis":
             why = "the thesis preset has absolute positions, so"
             if config.train.carry_state or config.eval.carry_state:
