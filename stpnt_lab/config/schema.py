@@ -124,6 +124,8 @@ class TrainConfig(Section):
     carry_state: bool | None = None
     optimizer: Annotated[str, name_or_class("adamw", "muon")] = "muon"
     lr: LearningRate = 0.005
+    muon_lr_factor: Annotated[Positive, Field(le=1000)] = 1.0
+    muon_momentum: Rate = 0.95
     betas: tuple[Rate, Rate] = (0.9, 0.99)
     weight_decay: Annotated[NotNegative, Field(le=1_000_000)] = 0.1
     clip: Positive | None = 1.0

@@ -11,9 +11,9 @@ from typing import Any
 import torch
 from torch import Tensor
 
-MOMENTUM = 0.95
 ITERATIONS = 5
 QUINTIC = (3.4445, -4.775, 2.0315)
+LEAST_GRAM_ROWS = 96  # a smaller matrix gains nothing: the calls cost more than the arithmetic
 ADAMW_RMS = 0.2  # updates are scaled to AdamW's size (Liu et al. 2025), so one rate serves both
 
 
@@ -21,6 +21,9 @@ def orthogonalise(x: Tensor) -> Tensor:
     """Newton-Schulz: bring the singular values of each matrix in x [N,rows,columns] near 1."""
     a, b, c = QUINTIC
     x = x / x.norm(dim=(1, 2), keepdim=True).clamp(min=1e-7)
+    _, rows, columns = x.shape
+    if x.is_cpu and x.dtype == torch.float32 and columns >= 2 * rows >= 2 * LEAST_GRAM_ROWS:
+        return _orthogonalise_by_gram(x)
     for _ in range(ITERATIONS):
         gram = x @ x.mT
         polynomial = torch.baddbmm(gram, gram, gram, beta=b, alpha=c)
@@ -28,12 +31,35 @@ def orthogonalise(x: Tensor) -> Tensor:
     return x
 
 
+def _orthogonalise_by_gram(x: Tensor) -> Tensor:
+    """The same iterations on the small square x xᵀ, so that only two products have x's size.
+
+    In bf16, or in a GPU's TF32, rounding would give x xᵀ negative eigenvalues that grow.
+    """
+    a, b, c = QUINTIC
+    gram, product = x @ x.mT, None
+    for done in range(1, ITERATIONS + 1):
+        factor = torch.baddbmm(gram, gram, gram, beta=b, alpha=c)
+        factor.diagonal(dim1=1, dim2=2).add_(a)
+        product = factor if product is None else factor @ product
+        if done < ITERATIONS:
+            gram = factor @ gram @ factor
+    assert product is not None
+    return product @ x
+
+
 class Muon(torch.optim.Optimizer):
     def __init__(
-        self, matrices: Iterable[Tensor], lr: float, weight_decay: float, dtype: torch.dtype
+        self,
+        matrices: Iterable[Tensor],
+        lr: float,
+        weight_decay: float,
+        dtype: torch.dtype,
+        momentum: float = 0.95,
+        lr_factor: float = 1.0,
     ) -> None:
         super().__init__(matrices, {"lr": lr, "weight_decay": weight_decay})
-        self.dtype = dtype
+        self.dtype, self.momentum, self.lr_factor = dtype, momentum, lr_factor
 
     @torch.no_grad()
     def step(self) -> None:  # type: ignore[override]
@@ -43,7 +69,7 @@ class Muon(torch.optim.Optimizer):
                 if matrix.grad is not None:
                     by_shape[matrix.shape].append(matrix)
             for matrices in by_shape.values():
-                self._update(matrices, group["lr"], group["weight_decay"])
+                self._update(matrices, self.lr_factor * group["lr"], group["weight_decay"])
 
     def _update(self, matrices: list[Any], lr: float, weight_decay: float) -> None:
         for matrix in matrices:
@@ -51,8 +77,8 @@ class Muon(torch.optim.Optimizer):
                 self.state[matrix]["momentum"] = torch.zeros_like(matrix)
         gradients = [matrix.grad for matrix in matrices]
         momenta = [self.state[matrix]["momentum"] for matrix in matrices]
-        torch._foreach_lerp_(momenta, gradients, 1 - MOMENTUM)
-        ahead = torch.stack(torch._foreach_lerp(gradients, momenta, MOMENTUM))  # Nesterov
+        torch._foreach_lerp_(momenta, gradients, 1 - self.momentum)
+        ahead = torch.stack(torch._foreach_lerp(gradients, momenta, self.momentum))  # Nesterov
         _, rows, columns = ahead.shape
         ahead = ahead.to(self.dtype)
         # Lying on its side, a tall matrix has the smaller Gram matrix.

@@ -38,7 +38,10 @@ def build_optimizers(
     if is_import_path(config.optimizer):
         return [import_class(config.optimizer, torch.optim.Optimizer)(groups, lr=config.lr)]
     adamw = torch.optim.AdamW(groups, config.lr, config.betas, fused=True)
-    return [adamw, Muon(matrices, config.lr, config.weight_decay, dtype)] if use_muon else [adamw]
+    if not use_muon:
+        return [adamw]
+    own = config.muon_momentum, config.muon_lr_factor
+    return [adamw, Muon(matrices, config.lr, config.weight_decay, dtype, *own)]
 
 
 def learning_rate(config: TrainConfig, spent: float) -> float:
