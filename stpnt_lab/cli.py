@@ -75,6 +75,10 @@ def evaluate(
     text: Annotated[
         Path | None, typer.Option(metavar="FILE", help="Score all of this file instead.")
     ] = None,
+    split: Annotated[str | None, typer.Option(help="Score only this one: valid or test.")] = None,
+    rescore: Annotated[
+        bool, typer.Option("--rescore", help="Score even if nothing has changed since training.")
+    ] = False,
     as_json: Annotated[bool, typer.Option("--json", help="Print JSON.")] = False,
     trust_code: TrustCode = False,
 ) -> None:
@@ -85,7 +89,7 @@ def evaluate(
     from stpnt_lab.commands.stored import family_of
     from stpnt_lab.runs.folder import to_json
 
-    scores = stpnt_lab.evaluate(run, overrides or [], text, trust_code)
+    scores = stpnt_lab.evaluate(run, overrides or [], text, trust_code, split, reuse=not rescore)
     if as_json:
         print(to_json(scores))
     else:

@@ -13,7 +13,7 @@ from stpnt_lab.experiments.base import Experiment, open_experiment
 from stpnt_lab.files import short_hash
 from stpnt_lab.messages import UserError
 from stpnt_lab.models.layers import with_resolved_layers
-from stpnt_lab.runs.provenance import digest_of
+from stpnt_lab.runs.provenance import code_fingerprint, digest_of, library_versions
 from stpnt_lab.runs.run import Run
 
 # Format 1 added a second hash for a run with code of its own.
@@ -85,6 +85,18 @@ def as_resumed(experiment: Experiment, run: Run) -> Experiment:
     """If the run that it started from is gone, its own folder has what it took from there."""
     is_orphan = experiment.parent and not experiment.parent.exists
     return open_experiment(experiment.config, run) if is_orphan and run.has_begun else experiment
+
+
+def scoring_fingerprint(experiment: Experiment, run: Run) -> str:
+    """Of all that the run's scores depend on, apart from a device's rounding."""
+    files = run.config_file, run.weights_file, run.tokenizer_file, run.tokenizer_config_file
+    inputs = {
+        "files": [short_hash(path.read_bytes(), 64) for path in files if path.is_file()],
+        "data": experiment.fingerprint,
+        "code": code_fingerprint(experiment.own_code),
+        "versions": library_versions(),
+    }
+    return short_hash(json.dumps(inputs, sort_keys=True), 64)
 
 
 def runs_by_stem(folder: Path) -> dict[str, list[Run]]:

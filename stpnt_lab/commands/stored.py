@@ -6,11 +6,12 @@ from pathlib import Path
 from typing import Any
 
 from stpnt_lab import hardware
+from stpnt_lab.commands.identity import scoring_fingerprint
 from stpnt_lab.config.reader import key_of
-from stpnt_lab.experiments.base import Experiment, FilePath, InspectOptions, open_experiment
+from stpnt_lab.experiments.base import SPLITS, Experiment, FilePath, InspectOptions, open_experiment
 from stpnt_lab.experiments.registry import experiment_class
 from stpnt_lab.memory import explaining_shortage
-from stpnt_lab.messages import UserError
+from stpnt_lab.messages import UserError, note
 from stpnt_lab.runs.results import Results
 from stpnt_lab.runs.run import Run
 from stpnt_lab.user_code.classes import in_run
@@ -48,11 +49,18 @@ def evaluate(
     overrides: Sequence[str] = (),
     file: FilePath | None = None,
     trust_code: bool = False,
+    split: str | None = None,
+    reuse: bool = False,
 ) -> Results:
     """Scores under `valid` and `test`, or under `text` for the whole of `file`.
 
-    `overrides` set the protocol, as in `eval.length=512`. The run folder is left as it is.
+    `overrides` set the protocol, as in `eval.length=512`, and `split` names one of the two to score
+    alone. With `reuse`, a text run's stored scores are returned if none of the files that they
+    depend on has changed. The run folder is left as it is.
     """
+    if split is not None and (split not in SPLITS or file is not None):
+        raise UserError("the split must be valid or test, and cannot be combined with a file")
+    splits = [name for name in SPLITS if split in (None, name)]
     run, keys = Run(run), [key_of(override) for override in overrides]
     run.config(overrides, trust_code)  # a misspelt key gets a better hint from here
     require_allowed(keys, family_of(run, trust_code).evaluation_keys, "Evaluation")
@@ -60,10 +68,19 @@ def evaluate(
     hardware.keep_freed_memory()
     if file is not None:
         return {"text": experiment.score_file(Path(file), keys), "protocol": experiment.protocol()}
+    if reuse and not overrides and _scores_still_hold(run, experiment):
+        note("Nothing has changed since training, so these are its scores. --rescore repeats them.")
+        stored = {name: run.results[name] for name in (*splits, "protocol")}
+        return stored | {"fingerprints": {"data": experiment.fingerprint}}
     if any(key.startswith("task.") for key in keys):
         of_the_model = [change for change in overrides if not change.startswith("task.")]
         trained = open_stored(run, of_the_model, trust_code)
-    return experiment.rescore(trained, keys) | {"protocol": experiment.protocol()}
+    return experiment.rescore(trained, keys, splits) | {"protocol": experiment.protocol()}
+
+
+def _scores_still_hold(run: Run, experiment: Experiment) -> bool:
+    recorded = run.results_file.is_file() and run.results["fingerprints"].get("scores")
+    return bool(recorded) and recorded == scoring_fingerprint(experiment, run)
 
 
 def inspect(

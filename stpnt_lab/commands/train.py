@@ -4,7 +4,7 @@ import os
 from collections.abc import Sequence
 from contextlib import nullcontext
 from dataclasses import asdict
-from functools import cache, partial
+from functools import cache
 from importlib.util import find_spec
 from pathlib import Path
 
@@ -12,7 +12,7 @@ import torch
 from torch import nn
 
 from stpnt_lab import hardware
-from stpnt_lab.commands.identity import Identity, as_resumed, runs_by_stem
+from stpnt_lab.commands.identity import Identity, as_resumed, runs_by_stem, scoring_fingerprint
 from stpnt_lab.config.reader import ConfigSource, Request, differences
 from stpnt_lab.experiments.base import Experiment, open_experiment
 from stpnt_lab.memory import explaining_shortage
@@ -24,10 +24,11 @@ from stpnt_lab.runs.run import Run
 from stpnt_lab.training import processes
 from stpnt_lab.training.curve import draw_learning_curve
 from stpnt_lab.training.gpu_paths import agree_on_path
-from stpnt_lab.training.learner import Evaluate, Learner
+from stpnt_lab.training.learner import Learner
 from stpnt_lab.training.loop import Diverged, fit
 from stpnt_lab.training.processes import Processes
 from stpnt_lab.training.progress import Progress
+from stpnt_lab.training.validation import Validation
 
 RUNS = Path("runs")
 FACTS_FROM_THE_MANIFEST = "loaded_tensors", "earlier_divisions"
@@ -110,15 +111,15 @@ def _train(run: Run, experiment: Experiment, device: torch.device, group: Proces
         if _has_ended(run):
             return
         learner, progress = _begin_or_resume(run, experiment, model, device, group)
-        evaluate = partial(experiment.evaluate_together, group=group)
+        validation = Validation(experiment, learner, config.train.validations)
         try:
-            fit(learner, evaluate, experiment.criterion, config.train, progress, run)
+            fit(learner, validation, experiment.criterion, config.train, progress, run)
         except Diverged as error:
             if group.leads:
                 outcome = {"status": "diverged", "error": str(error)}
                 _write_results(run, experiment, model, learner, progress, outcome)
             raise
-        scores = _test(evaluate, model, learner, progress)
+        scores = validation.final_scores(model, progress)
         if group.leads:
             run.write_weights(progress.best_weights)
             with hardware.evaluating(model):
@@ -205,15 +206,6 @@ def _begin_or_resume(
     return learner, progress
 
 
-def _test(evaluate: Evaluate, model: nn.Module, learner: Learner, progress: Progress) -> Results:
-    """The best weights' scores, in float32."""
-    model.load_state_dict(progress.best_weights)
-    with hardware.evaluating(model):
-        is_exact = learner.precision == "float32"
-        valid = progress.best_scores if is_exact else evaluate(model, "valid")
-        return {"valid": valid, "test": evaluate(model, "test")}
-
-
 def _write_results(
     run: Run,
     experiment: Experiment,
@@ -232,6 +224,7 @@ def _write_results(
         "tokens": progress.tokens,
         "tokens_per_second": progress.tokens / progress.seconds if progress.seconds else None,
         "best_step": progress.best_step,
+        **({"valid_sample": progress.valid_sample} if progress.valid_sample else {}),
         **experiment.training_facts(),
         **{key: value for key, value in manifest.items() if key in FACTS_FROM_THE_MANIFEST},
         "precision": learner.precision,
@@ -242,6 +235,8 @@ def _write_results(
     }
     *earlier_code, code = manifest["code"]
     fingerprints = {"data": experiment.fingerprint, "code": code, "earlier_code": earlier_code}
+    if experiment.scores_are_repeatable and outcome["status"] == "finished":
+        fingerprints["scores"] = scoring_fingerprint(experiment, run)
     run.write_results(
         {
             **outcome,

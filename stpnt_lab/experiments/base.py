@@ -77,6 +77,8 @@ class Experiment(ABC):
     """False if `learner` gives another, which then takes the plain path on a GPU."""
     takes_several_processes = True
     reports_after_training = False
+    scores_are_repeatable = False
+    """True if they follow from the run's files and fingerprints alone, and so may be reused."""
 
     def __init__(self, config: Config, stored: Run | None = None) -> None:
         """`stored` is this experiment's own run, if its model is to be loaded from there."""
@@ -163,6 +165,14 @@ class Experiment(ABC):
         scores: Scores = group.gather(self.evaluate(model, split) if group.leads else None)[0]
         return scores
 
+    def validation_sample_size(self, trained_tokens: int) -> int | None:
+        """The tokens to read in a validation after training on so many. None means all."""
+        return None
+
+    def evaluate_sample(self, model: nn.Module, size: int, group: Processes) -> Scores:
+        """As `evaluate_together`, on `size` tokens of validation data: the same ones every time."""
+        raise NotImplementedError
+
     def protocol(self) -> Results:
         """All that a reported score depends on, besides the weights and the data."""
         return {"precision": "float32"}
@@ -188,7 +198,7 @@ class Experiment(ABC):
     @classmethod
     def summary(cls, results: Results) -> Iterator[str]:
         """The lines that the command line prints."""
-        for split in SPLITS:
+        for split in splits_in(results):
             scores = [f"{key} {x:.4f}" for key, x in results[split].items() if isinstance(x, float)]
             yield "  ".join([f"{split:<5}", *scores])
 
@@ -213,7 +223,7 @@ class Experiment(ABC):
                 use_kernels(model)
         return model.to(device).eval()
 
-    def rescore(self, trained: Self, keys: Sequence[str]) -> Results:
+    def rescore(self, trained: Self, keys: Sequence[str], splits: Sequence[Split]) -> Results:
         """For `stpnt evaluate`, which overrode `keys`. `trained` has the task that the run had."""
         model = trained.load_model()
         if self.fingerprint != self.run.manifest["data"]:
@@ -224,11 +234,11 @@ class Experiment(ABC):
                 )
             note("This is not the data that the run was trained on.")
         with hardware.evaluating(model):
-            scores = self.held_out_scores(model)
+            scores = self.held_out_scores(model, splits)
         return scores | {"fingerprints": {"data": self.fingerprint}}
 
-    def held_out_scores(self, model: nn.Module) -> Results:
-        return {split: self.evaluate(model, split) for split in SPLITS}
+    def held_out_scores(self, model: nn.Module, splits: Sequence[Split] = SPLITS) -> Results:
+        return {split: self.evaluate(model, split) for split in splits}
 
     def score_file(self, file: Path, keys: Sequence[str]) -> Scores:
         raise UserError(f"only a run on text can score a file; this is {self.config.task.kind}")
@@ -246,6 +256,11 @@ class Experiment(ABC):
         from stpnt_lab.reports.report import Report  # pandas and the figures are slow to import
 
         return Report(path, cls.metric).write()
+
+
+def splits_in(results: Results) -> list[Split]:
+    """`stpnt evaluate` may have scored only one."""
+    return [split for split in SPLITS if split in results]
 
 
 def open_experiment(config: Config, stored: Run | None = None) -> Experiment:

@@ -14,10 +14,11 @@ from stpnt_lab.config.schema import TrainConfig
 from stpnt_lab.messages import Interrupted, UserError
 from stpnt_lab.runs.results import Metric
 from stpnt_lab.runs.run import Run
-from stpnt_lab.training.learner import Evaluate, Learner
+from stpnt_lab.training.learner import Learner
 from stpnt_lab.training.monitor import watch
 from stpnt_lab.training.optimizers import learning_rate
 from stpnt_lab.training.progress import Budget, Progress
+from stpnt_lab.training.validation import Validation
 
 
 class Diverged(UserError):
@@ -26,7 +27,7 @@ class Diverged(UserError):
 
 def fit(
     learner: Learner,
-    evaluate: Evaluate,
+    validation: Validation,
     criterion: Metric,
     config: TrainConfig,
     progress: Progress,
@@ -70,7 +71,7 @@ def fit(
                 raise _diverged("a weight", progress)
             if validating:
                 progress.validations = due
-                scores = _validate(learner, evaluate, criterion, progress)
+                scores = _validate(learner, validation, criterion, progress)
                 if monitor:
                     monitor.validation(progress, scores, criterion)
             if saving:
@@ -99,9 +100,9 @@ def _record(learner: Learner, progress: Progress) -> None:
 
 
 def _validate(
-    learner: Learner, evaluate: Evaluate, criterion: Metric, progress: Progress
+    learner: Learner, validation: Validation, criterion: Metric, progress: Progress
 ) -> Scores:
-    scores = learner.validate(evaluate)
+    scores = validation.scores(progress)
     if not math.isfinite(value := scores[criterion.key]):
         raise _diverged(f"the validation {criterion.name}", progress)
     progress.valid_curve.append((progress.steps, value))

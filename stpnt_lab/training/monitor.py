@@ -39,6 +39,7 @@ class Monitor:
             f"step {progress.steps:>7,}  {progress.seconds:6.0f} s  "
             f"train {self.measure} {_latest(progress)}  "
             f"valid {criterion.name} {scores[criterion.key]:.4f}"
+            + (f" on {progress.valid_sample:,} tokens" if progress.valid_sample else "")
             + ("  (best)" if progress.best_step == progress.steps else "")
             + self._utilisation(progress)
         )

@@ -15,6 +15,8 @@ class Progress:
     seconds: float = 0.0
     tokens: int = 0
     validations: int = 0
+    valid_sample: int | None = None
+    """How many tokens each validation reads, if not the whole split."""
     train_curve: list[tuple[int, float]] = field(default_factory=list)
     valid_curve: list[tuple[int, float]] = field(default_factory=list)
     best_step: int = 0

@@ -11,6 +11,7 @@ import pytest
 import stpnt_lab
 from stpnt_lab import Run, UserError
 from stpnt_lab.cli import main
+from stpnt_lab.runs import provenance
 
 
 @pytest.fixture
@@ -43,6 +44,38 @@ def test_train_py_is_stpnt_train(config, monkeypatch):
 def test_evaluate_prints_json(stpnt, trained_run):
     _, out, _ = stpnt("evaluate", trained_run.folder, "device=cpu", "--json")
     assert json.loads(out)["test"] == trained_run.results["test"]
+
+
+def test_evaluate_scores_again_only_if_asked_or_something_changed(stpnt, train, monkeypatch):
+    def is_reused(*options):
+        status, out, err = stpnt("evaluate", run.folder, "--json", *options)
+        assert status == 0
+        assert ("Nothing has changed" in err) == (json.loads(out)["test"]["loss"] == 99)
+        return "Nothing has changed" in err
+
+    run = train()
+    run.write_results(run.results | {"test": run.results["test"] | {"loss": 99}})
+    assert is_reused()
+    assert not is_reused("--rescore")
+    assert not is_reused("eval.carry_state=false")
+    with monkeypatch.context() as patch:
+        patch.setattr(provenance, "_project_digests", lambda: ["edited"])
+        assert not is_reused()
+    settings = run.config_file.read_text()
+    run.config_file.write_text(settings.replace("carry_state: true", "carry_state: false"))
+    assert not is_reused()
+    run.config_file.write_text(settings)
+    assert is_reused()
+    run.write_weights({name: 0.5 * x for name, x in run.weights().items()})
+    assert not is_reused()
+
+
+@pytest.mark.parametrize("options", [[], ["--rescore"]])
+def test_evaluate_scores_one_split(stpnt, trained_run, options):
+    _, out, _ = stpnt("evaluate", trained_run.folder, "--split", "valid", *options)
+    assert f"loss {trained_run.results['valid']['loss']:.4f}" in out
+    assert "test" not in out
+    assert "valid or test" in stpnt("evaluate", trained_run.folder, "--split", "train")[2]
 
 
 def test_a_prompt_stays_text(stpnt, trained_run):

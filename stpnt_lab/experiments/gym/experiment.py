@@ -11,7 +11,7 @@ from stpnt.protocols import Scores, Split
 from stpnt_lab.experiments.agents.experiment import AgentExperiment
 from stpnt_lab.experiments.agents.networks import build_policy
 from stpnt_lab.experiments.agents.settings import require_extra
-from stpnt_lab.experiments.base import SPLITS
+from stpnt_lab.experiments.base import splits_in
 from stpnt_lab.experiments.gym.settings import GymSettings
 from stpnt_lab.messages import note
 from stpnt_lab.runs.results import Metric, Results
@@ -58,7 +58,7 @@ class GymExperiment(AgentExperiment):
 
     @classmethod
     def summary(cls, results: Results) -> Iterator[str]:
-        for split in SPLITS:
+        for split in splits_in(results):
             scores = results[split]
             yield (
                 f"{split:<5}  mean return {scores['mean_return']:.2f}  "
@@ -66,14 +66,14 @@ class GymExperiment(AgentExperiment):
                 f"({scores['episodes']:,} greedy episodes of {scores['mean_length']:.1f} steps)"
             )
 
-    def rescore(self, trained: Self, keys: Sequence[str]) -> Results:
+    def rescore(self, trained: Self, keys: Sequence[str], splits: Sequence[Split]) -> Results:
         """The model is built for the environment that it is scored in, so that a misfit shows."""
         for name, source in self.episodes.own_sources().items():
             if (copy := self.run.code / name).is_file() and copy.read_bytes() != source:
                 note(f"The environment's code has changed since training. It was {copy}")
         if self.episodes.changes:
             self.episodes.clock = self.run.checkpoint()["progress"]["best_step"]
-        return super().rescore(self, keys)
+        return super().rescore(self, keys, splits)
 
     @classmethod
     def report(cls, path: Path, trust_code: bool) -> Path:

@@ -19,6 +19,7 @@ from stpnt_lab.experiments.text.measures import size_lines
 from stpnt_lab.experiments.text.overlap import describe_overlap
 from stpnt_lab.experiments.text.scored_files import scored_text, scored_tokens
 from stpnt_lab.experiments.text.settings import TextSettings
+from stpnt_lab.experiments.text.validation_sample import sample_of, sample_size
 from stpnt_lab.experiments.tokens import build_token_model
 from stpnt_lab.hardware import evaluating
 from stpnt_lab.messages import UserError, note
@@ -37,6 +38,7 @@ SAMPLE_TOKENS, SAMPLE_PIECES = {"char": 300, "word": 60}, 100
 
 class TextExperiment(Experiment):
     Settings = TextSettings
+    scores_are_repeatable = True
     # No limits or shares, which would move training text into the held-out splits.
     evaluation_keys = (
         "eval.*",
@@ -149,8 +151,9 @@ class TextExperiment(Experiment):
     def is_adapted(self) -> bool:
         return bool(self.config.eval.cache or self.config.eval.dynamic)
 
-    def held_out_scores(self, model: nn.Module) -> Results:
-        adapted, splits = self._adapted(model), SPLITS if self.config.eval.test else ["valid"]
+    def held_out_scores(self, model: nn.Module, splits: Sequence[Split] = SPLITS) -> Results:
+        adapted = self._adapted(model)
+        splits = [split for split in splits if split != "test" or self.config.eval.test]
         tokens, sizes = self.corpus.splits, self.corpus.sizes
         return {x: sizes[x].added_to(adapted.score(tokens[x])) for x in splits} | adapted.results
 
@@ -163,13 +166,26 @@ class TextExperiment(Experiment):
     def evaluate_together(self, model: nn.Module, split: Split, group: Processes) -> Scores:
         if group.size == 1:
             return self.evaluate(model, split)
-        tokens, reading = self.corpus.splits[split], self.evaluation
+        scores = self._score_together(model, self.corpus.splits[split], group)
+        return self.corpus.sizes[split].added_to(scores)
+
+    def validation_sample_size(self, trained_tokens: int) -> int | None:
+        if (budget := self.settings.validation_budget) is None:
+            return None
+        whole = len(self.corpus.splits["valid"])
+        return sample_size(budget * trained_tokens, whole, self.evaluation.length)
+
+    def evaluate_sample(self, model: nn.Module, size: int, group: Processes) -> Scores:
+        tokens = sample_of(self.corpus.splits["valid"], size, self.evaluation.length)
+        return self._score_together(model, tokens, group)
+
+    def _score_together(self, model: nn.Module, tokens: Tokens, group: Processes) -> Scores:
+        reading = self.evaluation
         if not self.config.eval.batch_size:
             reading = replace(reading, batch_size=max(1, reading.batch_size // group.size))
         reader = cast(LanguageModel, model)
         own = totals_of(reader, tokens, self.tokenizer, reading, group.rank, group.size)
-        scores = scores_from(group.gather(own), tokens, self.tokenizer)
-        return self.corpus.sizes[split].added_to(scores)
+        return scores_from(group.gather(own), tokens, self.tokenizer)
 
     def protocol(self) -> Results:
         reading = {"length": self.evaluation.length, "carry_state": self.evaluation.carry_state}
@@ -209,7 +225,7 @@ class TextExperiment(Experiment):
             yield "Each document starts from an empty state."
         yield from adaptation.summary(results)
 
-    def rescore(self, trained: Self, keys: Sequence[str]) -> Results:
+    def rescore(self, trained: Self, keys: Sequence[str], splits: Sequence[Split]) -> Results:
         self._note_idle_length(keys)
         now, was = self.settings, trained.settings
         is_recut = (now.documents, now.format) != (was.documents, was.format)
@@ -218,7 +234,7 @@ class TextExperiment(Experiment):
                 "another task.documents or task.format would split the run's own corpus anew, "
                 "and so score text that it was trained on. They are for another task.path"
             )
-        return super().rescore(trained, keys)
+        return super().rescore(trained, keys, splits)
 
     def score_file(self, file: Path, keys: Sequence[str]) -> Scores:
         self._note_idle_length(keys)

@@ -38,6 +38,7 @@ class TextReport(Report):
         yield from self._protocol_notes()
         yield from self._handicap_notes()
         yield from self._overlap_notes()
+        yield from self._sample_notes()
 
     def _flag_mixed_protocols(self) -> None:
         """In the column's name, so that the warning travels with the table into a paper."""
@@ -86,6 +87,16 @@ class TextReport(Report):
             yield (
                 f"A linear layer never forgets, so carried state handicaps {'; '.join(names)}. "
                 "For a fair comparison, set train.carry_state=false."
+            )
+
+    def _sample_notes(self) -> Iterator[str]:
+        if "valid_sample" not in self.finished or self.finished["valid_sample"].isna().all():
+            return
+        yield "Learning curves are measured on a sample of the validation text, and tables on all."
+        if self.finished.groupby("column")["valid_sample"].nunique(dropna=False).max() > 1:
+            yield (
+                "The runs read different samples, so the levels of their curves do not compare. "
+                "To compare them, train with task.validation_budget=null."
             )
 
     def _overlap_notes(self) -> Iterator[str]:

@@ -6,7 +6,7 @@ from typing import Annotated, Any, ClassVar, Literal, Self
 
 from pydantic import AfterValidator, Field, ValidationError, model_validator
 
-from stpnt_lab.config.fields import Encoding, Length, Location, Rate
+from stpnt_lab.config.fields import Encoding, Length, Location, Positive, Rate
 from stpnt_lab.config.schema import Config, ModelConfig, Raw, TaskSettings
 from stpnt_lab.messages import misspelling_of
 
@@ -40,6 +40,7 @@ class TextSettings(TaskSettings):
         "skip_other_files": True,
         "format": "text",
         "documents": False,
+        "validation_budget": None,
     }
 
     kind: Literal["text"] = "text"
@@ -58,6 +59,7 @@ class TextSettings(TaskSettings):
     max_tokens: TokenCount | None = None
     valid_tokens: TokenCount | None = None
     test_tokens: TokenCount | None = None
+    validation_budget: Positive | None = 0.05
     tokenizer: Annotated[str, AfterValidator(_tokenizer_name)] = "char"
     end_of_text: str | None = None
     vocab_size: Annotated[int, Field(ge=3, le=2**24, strict=True)] | None = None

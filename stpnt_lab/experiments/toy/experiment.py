@@ -11,7 +11,8 @@ import numpy as np
 from numpy.typing import NDArray
 from torch import nn
 
-from stpnt_lab.experiments.base import SPLITS, Experiment, Findings, InspectOptions
+from stpnt.protocols import Split
+from stpnt_lab.experiments.base import SPLITS, Experiment, Findings, InspectOptions, splits_in
 from stpnt_lab.experiments.tokens import build_token_model
 from stpnt_lab.experiments.toy.settings import (
     EXAMPLE_COUNTS,
@@ -111,7 +112,7 @@ class ToyExperiment(Experiment):
 
     @classmethod
     def summary(cls, results: Results) -> Iterator[str]:
-        for split in SPLITS:
+        for split in splits_in(results):
             scores = results[split]
             line = (
                 f"{split:<5}  accuracy {scores['accuracy']:.2%}  loss {scores['loss']:.4f} nats  "
@@ -122,17 +123,17 @@ class ToyExperiment(Experiment):
             if "ponder_steps" in scores:
                 line += f"  ponder steps {scores['ponder_steps']:.2f}"
             yield line
-        for name in ("kind", "distance"):
+        for name in ("kind", "distance") if "test" in results else ():
             if groups := results["test"][f"by_{name}"].items():
                 accuracies = ", ".join(f"{level}: {x['accuracy']:.1%}" for level, x in groups)
                 yield f"test by {name}: {accuracies}"
 
-    def rescore(self, trained: Self, keys: Sequence[str]) -> Results:
+    def rescore(self, trained: Self, keys: Sequence[str], splits: Sequence[Split]) -> Results:
         _ = self.tokenizer  # refuses other symbols
         limit = trained.config.length
         if self.config.model.preset == "thesis" and self.config.length > limit:
             raise UserError(f"this model has absolute positions for {limit} tokens only")
-        return super().rescore(trained, keys)
+        return super().rescore(trained, keys, splits)
 
     @abstractmethod
     def passage(self, options: InspectOptions) -> "Passage":

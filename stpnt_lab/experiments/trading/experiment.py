@@ -16,7 +16,7 @@ from stpnt_lab.commands.stored import open_stored
 from stpnt_lab.config import Config
 from stpnt_lab.experiments.agents.experiment import AgentExperiment
 from stpnt_lab.experiments.agents.networks import build_policy, require_same
-from stpnt_lab.experiments.base import SPLITS, Experiment, Findings, InspectOptions
+from stpnt_lab.experiments.base import SPLITS, Experiment, Findings, InspectOptions, splits_in
 from stpnt_lab.experiments.trading import backtests, walk_forward
 from stpnt_lab.experiments.trading.desk import Desk
 from stpnt_lab.experiments.trading.inspection import inspect_trading
@@ -112,7 +112,7 @@ class TradingExperiment(Experiment):
 
     @classmethod
     def summary(cls, results: Results) -> Iterator[str]:
-        yield from backtests.summary({split: results[split] for split in SPLITS})
+        yield from backtests.summary({split: results[split] for split in splits_in(results)})
         yield from results.get("cautions", ())
 
     def load_model(self) -> nn.Module:
@@ -121,9 +121,10 @@ class TradingExperiment(Experiment):
             return type(self)(self.config, self.run.fold(self.settings.folds)).load_model()
         return super().load_model()
 
-    def rescore(self, trained: Self, keys: Sequence[str]) -> Results:
+    def rescore(self, trained: Self, keys: Sequence[str], splits: Sequence[Split]) -> Results:
         desk, traders = backtests.as_trained(self)
         scores = walk_forward.evaluate_folds(desk, traders)[0]
+        scores = {key: x for key, x in scores.items() if key in splits or key not in SPLITS}
         return scores | {"fingerprints": {"data": desk.fingerprint}}
 
     def inspect(self, options: InspectOptions) -> Findings:
