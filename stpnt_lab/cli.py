@@ -1,5 +1,7 @@
 """The `stpnt` command. Heavy imports wait inside the commands, so that `--help` is quick."""
 
+import atexit
+import gc
 import io
 import os
 import signal
@@ -278,7 +280,14 @@ def _fail(message: str, status: int = 1) -> NoReturn:
     sys.exit(status)
 
 
+def _spare_the_collector() -> None:
+    """Importing torch makes many objects that last, and each search for garbage visits them."""
+    gc.set_threshold(20_000)
+    atexit.register(gc.freeze)
+
+
 def main(arguments: list[str] | None = None) -> None:
+    _spare_the_collector()
     if isinstance(sys.stdout, io.TextIOWrapper):  # a console may lack λ, or a sample's letters
         sys.stdout.reconfigure(errors="backslashreplace")
     try:

@@ -19,6 +19,7 @@ COLOURS = [
     "#56b4e9", "#000000", "#999999", "#882255", "#332288",
 ]  # fmt: skip
 MARKERS = "osD^vPX<>*"
+DPI = 170
 
 
 @contextmanager
@@ -32,6 +33,8 @@ def style() -> Iterator[None]:
         "axes.spines.top": False,
         "axes.spines.right": False,
         "axes.prop_cycle": cycler(color=COLOURS),
+        "figure.autolayout": False,
+        "figure.constrained_layout.use": False,
         "legend.frameon": False,
         "pdf.fonttype": 42,  # publishers refuse Type 3 fonts
     }
@@ -46,15 +49,36 @@ def new_figure(width: float, height: float) -> Figure:
 
 
 def render(figure: Figure, kind: str = "png") -> bytes:
-    buffer = io.BytesIO()
-    with style():
-        figure.savefig(buffer, format=kind, dpi=170)
-    return buffer.getvalue()
+    with _laid_out(figure):
+        return _drawn(figure, kind)
 
 
 def save(figure: Figure, folder: Path, name: str) -> bytes:
     """Write a PNG and a PDF, and return the PNG."""
-    png = render(figure)
+    with _laid_out(figure):
+        png, pdf = _drawn(figure, "png"), _drawn(figure, "pdf")
     write(folder / f"{name}.png", png)
-    write(folder / f"{name}.pdf", render(figure, "pdf"))
+    write(folder / f"{name}.pdf", pdf)
     return png
+
+
+@contextmanager
+def _laid_out(figure: Figure) -> Iterator[None]:
+    """Left to itself, `savefig` lays the figure out anew and draws it twice for each file."""
+    engine, dpi = figure.get_layout_engine(), figure.dpi
+    with style():
+        figure.dpi = DPI
+        if engine:
+            engine.execute(figure)
+        figure.set_layout_engine(None)
+        try:
+            yield
+        finally:
+            figure.set_layout_engine(engine)
+            figure.dpi = dpi
+
+
+def _drawn(figure: Figure, kind: str) -> bytes:
+    buffer = io.BytesIO()
+    figure.savefig(buffer, format=kind, dpi=DPI)
+    return buffer.getvalue()

@@ -70,7 +70,7 @@ def evaluate(
         return {"text": experiment.score_file(Path(file), keys), "protocol": experiment.protocol()}
     if reuse and not overrides and _scores_still_hold(run, experiment):
         note("Nothing has changed since training, so these are its scores. --rescore repeats them.")
-        stored = {name: run.results[name] for name in (*splits, "protocol")}
+        stored = {k: x for k, x in run.results.items() if k in (*splits, "fitted", "protocol")}
         return stored | {"fingerprints": {"data": experiment.fingerprint}}
     if any(key.startswith("task.") for key in keys):
         of_the_model = [change for change in overrides if not change.startswith("task.")]

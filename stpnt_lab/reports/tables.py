@@ -6,7 +6,6 @@ from dataclasses import dataclass
 from pathlib import Path
 
 import pandas as pd
-from scipy import stats
 
 from stpnt_lab.files import write
 from stpnt_lab.pages import write_csv
@@ -57,8 +56,11 @@ class Table:
 
 def half_interval(values: pd.Series) -> float:
     """Half the width of Student's 95% interval for the mean. One value has none."""
-    n = values.count()
-    return float(stats.t.ppf(0.975, n - 1) * values.std() / math.sqrt(n)) if n > 1 else math.nan
+    if (n := values.count()) < 2:
+        return math.nan
+    from scipy.special import stdtrit  # slow to import, and scipy.stats far slower
+
+    return float(stdtrit(n - 1, 0.975) * values.std() / math.sqrt(n))
 
 
 def summarise(runs: pd.DataFrame, by: list[str], value: str) -> pd.DataFrame:

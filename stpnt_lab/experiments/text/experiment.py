@@ -172,8 +172,9 @@ class TextExperiment(Experiment):
     def validation_sample_size(self, trained_tokens: int) -> int | None:
         if (budget := self.settings.validation_budget) is None:
             return None
-        whole = len(self.corpus.splits["valid"])
-        return sample_size(budget * trained_tokens, whole, self.evaluation.length)
+        reading, whole = self.evaluation, len(self.corpus.splits["valid"])
+        new_share = 1 - reading.overlap / reading.length  # sliding windows read a token many times
+        return sample_size(budget * trained_tokens * new_share, whole, reading.length)
 
     def evaluate_sample(self, model: nn.Module, size: int, group: Processes) -> Scores:
         tokens = sample_of(self.corpus.splits["valid"], size, self.evaluation.length)
