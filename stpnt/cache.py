@@ -264,17 +264,16 @@ class Lookup:
 
     def mix_logits(self, logits: Tensor) -> tuple[Tensor, Trace]:
         """Log-probabilities [B,T,vocab_size] with the cache, from the logits of the model alone."""
-        log_chances = at_least_float32(logits).log_softmax(-1)
-        pieces = []
+        logits, pieces = self.back.pack(logits), []
         for block in self._blocks():
             weights = block.weights(1 if self.cache.training else self.cache.sharpening)
             copied = weights.new_zeros(*weights.shape[:2], logits.shape[-1])
             copied = copied.scatter_add(2, block.tokens[:, None].expand_as(weights), weights)
-            piece = {"copied": copied, "log_odds": block.log_odds}
-            pieces.append(piece | self._trace(block, weights))
+            log_chances = at_least_float32(logits[:, block.times]).log_softmax(-1)
+            together = mixed(log_chances, copied, self._lifted(block.log_odds)[..., None])
+            pieces.append({"logits": together} | self._trace(block, weights))
         trace = self._joined(pieces)
-        copied, log_odds = trace.pop("copied"), trace.pop("log_odds")
-        return mixed(log_chances, copied, self._lifted(log_odds)[..., None]), trace
+        return trace.pop("logits"), trace
 
     def _blocks(self) -> Iterator[_Block]:
         """A few queries at a time, so that time and memory grow linearly with the length."""

@@ -18,6 +18,8 @@ TITLES = {
     "relative_write": "write strength over its head's mean",
     "window": "context window (tokens)",
     "ponder_steps": "ponder steps",
+    "share": "probability of copying the next token",
+    "distance": "tokens back to the likeliest copy",
 }
 RAW = ("gain", "write")  # shown in their relative form
 MOST_LINES = 8
@@ -28,6 +30,10 @@ def visible(token: str) -> str:
     """A token as a label, where white space and control characters would not show."""
     shown = token.strip(" ") or "␣" * len(token)
     return "".join(c if c.isprintable() else "↵" if c == "\n" else repr(c)[1:-1] for c in shown)
+
+
+def layer_name(layer: str) -> str:
+    return {"": "all", "cache": "cache"}.get(layer, f"layer {layer}")
 
 
 def measures_in(arrays: Arrays) -> list[str]:
@@ -81,9 +87,7 @@ def overview(tokens: Sequence[str], arrays: Arrays, span: slice) -> Figure:
         bar = figure.colorbar(image, pad=0.01, aspect=9, ticks=ticks or None, format="{x:g}")
         bar.minorticks_off()
         edges = np.cumsum([0, *(value.shape[1] for value in layers.values())]) - 0.5
-        axes.set_yticks(
-            (edges[1:] + edges[:-1]) / 2, [f"layer {n}" if n else "all" for n in layers]
-        )
+        axes.set_yticks((edges[1:] + edges[:-1]) / 2, [layer_name(n) for n in layers])
         axes.tick_params(axis="y", length=0)
         axes.hlines(edges[1:-1], -0.5, values.shape[1] - 0.5, color="white", linewidth=2)
         axes.spines[:].set_visible(False)
@@ -108,9 +112,11 @@ def one_layer(
         2 * page_width(tokens[span]) - 1.5, 0.6 + label_room(tokens[span]) + 1.35 * len(names)
     )
     panels = figure.subplots(len(names), 2, sharex=True, sharey="row", squeeze=False)
+    lines: list[Any] = []
     for row, name in zip(panels, names, strict=True):
         for axes, source, model in zip(row, (arrays, untrained), ("", ", untrained"), strict=True):
-            lines = axes.plot(source[f"{layer}.{name}"][span, :MOST_LINES], linewidth=1.1)
+            drawn = axes.plot(source[f"{layer}.{name}"][span, :MOST_LINES], linewidth=1.1)
+            lines = max(lines, drawn, key=len)  # some measures are not by head
             axes.set_title(TITLES.get(name, name) + model, loc="left")
             axes.grid(alpha=0.15)
             if name == "window":
@@ -120,7 +126,7 @@ def one_layer(
             axes.tick_params(axis="x", length=0)
     for axes in panels[-1]:
         label_tokens(axes, tokens[span])
-    heads = [f"layer {layer}, head {n}" for n in range(len(lines))]
+    heads = [f"{layer_name(layer)}, head {n}" for n in range(len(lines))]
     figure.legend(lines, heads, loc="outside upper center", ncols=MOST_LINES)
     return figure
 
@@ -136,7 +142,7 @@ def around_articles(arrays: Arrays, starts: Any) -> Figure:
         for usual, colour in zip(decay.mean(0), COLOURS, strict=False):
             axes.axhline(usual, color=colour, linewidth=0.6, linestyle=":")
         axes.axvline(0, color="0.8", linewidth=0.8, zorder=0)
-        axes.set(title=f"layer {layer}", xlabel="tokens from the title's first =", ylabel="mean λ")
+        axes.set(title=layer_name(layer), xlabel="tokens from the title's first =", ylabel="mean λ")
     figure.legend(lines, [f"head {n}" for n in range(len(lines))], loc="outside right upper")
     figure.suptitle(f"{len(starts)} articles. Dotted: the mean over the whole text.", fontsize=9)
     return figure

@@ -19,7 +19,7 @@ from stpnt_lab import figures
 from stpnt_lab.experiments.base import Experiment, InspectOptions
 from stpnt_lab.files import remove_outputs, write
 from stpnt_lab.hardware import evaluating
-from stpnt_lab.inspection import gate_figures, measures, ponder_figures
+from stpnt_lab.inspection import copies, gate_figures, measures, ponder_figures
 from stpnt_lab.inspection.page import page_data
 from stpnt_lab.inspection.passages import Passage
 from stpnt_lab.messages import UserError
@@ -33,14 +33,20 @@ CAPTIONS = {
     "gates": "Every layer and head",
     "layer": "Layer {}",
     "memory": "Where layer {} writes and reads, at each ponder step",
+    "copies": "Where the cache copies from",
     "difficulty": "Ponder steps against difficulty",
     "articles": "λ around the start of an article",
 }
-FROZEN = {
+FROZEN: dict[str, tuple[str, ...]] = {
     "as trained": (),
     "λ frozen": ("decay",),
     "γ frozen": ("gain",),
     "both frozen": ("decay", "gain"),
+}
+FROZEN_CACHE = {
+    "as trained": (),
+    "the cache's λ frozen": ("cache.decay",),
+    "the cache's γ frozen": ("cache.gain",),
 }
 
 
@@ -61,6 +67,8 @@ class Inspection:
     """Mean ponder steps at each level of difficulty."""
     figures: dict[str, Figure]
     notes: list[str]
+    copies: pd.DataFrame
+    """For each token, what a plastic cache offered in its place, and where from."""
 
     @property
     def figure(self) -> Figure:
@@ -73,7 +81,7 @@ class Inspection:
     def save(self, folder: str | os.PathLike[str], title: str = "λ and γ") -> Path:
         """Write the arrays, tables, figures and page, and return the path of the page."""
         folder, buffer = Path(folder), io.BytesIO()
-        remove_outputs(folder, "layer-*", "memory-*", "articles", "worth", "difficulty")
+        remove_outputs(folder, "layer-*", "memory-*", "articles", "worth", "difficulty", "copies")
         stored: dict[str, Any] = dict(self.arrays)
         stored |= {f"untrained.{name}": x for name, x in self.untrained.items()}
         stored |= {f"shown.{name}": x for name, x in self.details.items()}
@@ -82,8 +90,9 @@ class Inspection:
         np.savez(buffer, **stored)
         write(folder / "arrays.npz", buffer.getbuffer())
         write_csv(folder / "tokens.csv", self.token_means)
-        if len(self.difficulty):
-            write_csv(folder / "difficulty.csv", self.difficulty)
+        for name, frame in (("difficulty", self.difficulty), ("copies", self.copies)):
+            if len(frame):
+                write_csv(folder / f"{name}.csv", frame)
 
         caption = "Each head's λ or γ is held at its mean, with no retraining."
         shown = self.worth.map(lambda x: f"{x:.4f}" if isinstance(x, float) else x)
@@ -158,8 +167,12 @@ def inspect_subject(
 
     means = measures.token_means(tokens, arrays, _min_count(tokens))
     drawn = _draw(tokens, arrays, untrained, details, difficulty, span)
+    copied = copies.copy_table(tokens, arrays)
+    if len(copied) and span.stop > 1:  # the first token was not predicted from this text
+        with figures.style():
+            drawn["copies"] = copies.copy_figure(copied, span)
     return Inspection(
-        tokens, arrays, untrained, details, losses, means, worth, difficulty, drawn, notes
+        tokens, arrays, untrained, details, losses, means, worth, difficulty, drawn, notes, copied
     )
 
 
@@ -173,8 +186,11 @@ def _min_count(tokens: list[str]) -> int:
 
 
 def _worth(model: Any, trace: Trace, scores: Callable[[Any], Scores]) -> Any:
+    cases = dict(FROZEN) if measures.plastic_layers(model) else {}
+    if "cache.decay" in trace:
+        cases |= FROZEN_CACHE
     rows = []
-    for name, frozen in FROZEN.items() if measures.plastic_layers(model) else ():
+    for name, frozen in cases.items():
         result = scores(measures.with_frozen_gates(model, trace, frozen))
         keys = ("loss", "accuracy" if "accuracy" in result else "perplexity")
         rows.append({"gates": name} | {key: result[key] for key in keys})

@@ -11,7 +11,7 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor, nn
 
-from stpnt import LanguageModel, State, Trace
+from stpnt import CachedModel, LanguageModel, State, Trace
 from stpnt.layers import PlasticAttention
 from stpnt.ops import plastic_attention
 
@@ -83,11 +83,17 @@ class _FrozenGate(nn.Module):
 
 
 def with_frozen_gates(model: LanguageModel, trace: Trace, names: Sequence[str]) -> LanguageModel:
-    """A copy in which each head's `decay`, `gain` or both stay at their mean in `trace`."""
+    """A copy in which each head's `decay`, `gain` or both stay at their mean in `trace`.
+
+    The names of a cache's are `cache.decay` and `cache.gain`.
+    """
     model = copy.deepcopy(model)
     for depth, layer in plastic_layers(model).items():
         means = (trace[f"{depth}.{n}"].mean(0) if n in names else None for n in ("decay", "gain"))
         layer.gate = _FrozenGate(layer.gate, *means)
+    if isinstance(model, CachedModel):
+        means = (trace[n].mean(0) if n in names else None for n in ("cache.decay", "cache.gain"))
+        model.cache.gate = _FrozenGate(model.cache.gate, *means)
     return model
 
 

@@ -3,7 +3,7 @@
 import torch
 from torch import nn
 
-from stpnt import LanguageModel
+from stpnt import LanguageModel, PlasticCache
 from stpnt.layers import PlasticAttention, SoftmaxAttention
 
 # Dense bf16 TFLOP/s, from NVIDIA's data sheets. The first name that fits counts.
@@ -18,8 +18,9 @@ def flops_per_token(model: nn.Module, length: int, rows: int) -> int | None:
 
     A weight that a token meets costs a multiplication and an addition, once forwards and twice
     backwards. Attention meets its keys and values, or writes and reads its state, in the same way.
+    A frozen model has no backward pass, and gets no figure.
     """
-    if not isinstance(model, LanguageModel):
+    if not isinstance(model, LanguageModel) or not model.head.requires_grad:
         return None
     words, width = model.head.shape
     if model.sampled_words:
@@ -30,6 +31,8 @@ def flops_per_token(model: nn.Module, length: int, rows: int) -> int | None:
             met += 2 * width * min(length, layer.window)
         elif isinstance(layer, PlasticAttention):
             met += 2 * width * layer.head_size
+        elif isinstance(layer, PlasticCache):
+            met += layer.heads * width * layer.size + sum(x.numel() for x in layer.parameters())
     return 6 * met
 
 

@@ -31,7 +31,7 @@ LIBRARIES = ("triton", "fla-core", "einops", "numba", "numpy")
 # Those that shape a step, and so its trial.
 TRAIN_KEYS = {
     "batch_size", "accumulation", "carry_state", "precision", "compile", "sampled_words",
-    "checkpoint_activations",
+    "checkpoint_activations", "only_cache",
 }  # fmt: skip
 LAUNCHER_VARIABLES = ("RANK", "LOCAL_RANK", "WORLD_SIZE")
 

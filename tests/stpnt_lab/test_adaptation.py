@@ -3,11 +3,13 @@
 import math
 import random
 
+import numpy as np
 import pytest
 import torch
 
 import stpnt_lab
 from stpnt_lab.experiments.text import adaptation
+from stpnt_lab.inspection import copies
 from stpnt_lab.messages import UserError
 
 WORDS = [f"w{n}" for n in range(40)]
@@ -54,6 +56,22 @@ def test_a_cache_trained_afterwards_changes_no_other_weight_and_keeps_its_fit(tr
     again = stpnt_lab.evaluate(run, ["eval.batch_size=1"])
     assert again["test"]["loss"] == pytest.approx(results["test"]["loss"], rel=1e-5)
     assert len(stpnt_lab.load(run).generate("w1", 5).split()) == 6
+
+
+def test_inspect_shows_the_gates_of_a_cache_and_where_it_copies_from(train, base, bursts):
+    run = train(*bursts, CACHE, f"train.init_from={base.folder}", "train.only_cache=true")
+    found = stpnt_lab.inspect(run, "w1 w2 w3 w4 w5 w6 w3 w4", shown=8)
+    assert found.arrays["cache.decay"].shape == found.arrays["cache.gain"].shape == (8, 2)
+    assert {"layer-cache", "copies"} < set(found.figures) and len(found.copies) == 7
+    assert found.worth["loss"][[0, 4, 5]].nunique() == 3
+
+
+def test_a_copy_is_shown_at_the_token_that_it_predicts():
+    """On reading the second `a`, the likeliest slot was written 2 tokens ago: it holds `b`."""
+    share, distance = np.array([[0, 0.1, 0.1, 0.7, 0.1], [0, 0, 0, 2, 0]])[..., None]
+    table = copies.copy_table(list("abcab"), {"cache.share": share, "cache.distance": distance})
+    assert table.iloc[-1].tolist() == [4, "b", 0.7, 1, "b"] and table["offered"][0] == ""
+    assert copies.copy_figure(table, slice(0, 5)).axes[0].texts[-1].get_text() == " b, 3 back"
 
 
 @pytest.mark.parametrize("key", ["eval.cache=60", "eval.dynamic=true"])
