@@ -138,6 +138,7 @@ class TrainConfig(Section):
     sampled_words: Count | None = None
     average: Annotated[Share, Field(gt=0)] | None = None
     validations: Annotated[Count, Field(le=10_000)] = 5
+    snapshots: Annotated[int, Field(ge=0, le=1_000)] = 0
     checkpoint_seconds: NotNegative = 60.0
     init_from: Location | None = None
     only_cache: bool = False

@@ -44,6 +44,7 @@ class Run(Folder):
         self.market_file = self.folder / "market.json"
         self.equity_file = self.folder / "equity.npz"
         self.folds = self.folder / "folds"
+        self.snapshots = self.folder / "snapshots"
         self.code = self.folder / "code"
         self.events = self.folder / "tensorboard"
         self.figures = self.folder / "figures"
@@ -173,16 +174,19 @@ class Run(Folder):
             return Tokenizer(tokenizer.saved, tokenizer.id_of(name))
 
     def weights(self) -> dict[str, Tensor]:
-        with self._reading(self.weights_file):
-            with safetensors.safe_open(self.weights_file, "pt") as file:
+        return self._read_weights(self.weights_file)
+
+    def _read_weights(self, path: Path) -> dict[str, Tensor]:
+        with self._reading(path):
+            with safetensors.safe_open(path, "pt") as file:
                 metadata = file.metadata() or {}
-            weights = safetensors.torch.load(self.weights_file.read_bytes())
+            weights = safetensors.torch.load(path.read_bytes())
             self._of_known_format({"format_version": int(metadata.get("format_version", 1))})
         wanted = metadata.get("sha256")
         if metadata == {"format_version": "1"} and self.results_file.is_file():
             wanted = self._checksum_in_checkpoint()  # the first release stored none
         if wanted and wanted != _checksum(weights):
-            raise UserError(f"{self.weights_file} is damaged: its checksum does not match")
+            raise UserError(f"{path} is damaged: its checksum does not match")
         return weights
 
     def weights_checksum(self) -> str:
@@ -194,8 +198,30 @@ class Run(Folder):
         return None
 
     def write_weights(self, weights: dict[str, Tensor]) -> None:
-        metadata = {"format_version": str(FORMAT_VERSION), "sha256": _checksum(weights)}
-        write(self.weights_file, safetensors.torch.save(weights, metadata))
+        _write_weights(self.weights_file, weights)
+
+    @property
+    def snapshot_steps(self) -> list[int]:
+        """The steps at which `train.snapshots` kept the weights."""
+        steps = (x.stem.removeprefix("step-") for x in self.snapshots.glob("step-*.safetensors"))
+        return sorted(int(step) for step in steps if step.isdecimal())
+
+    def snapshot(self, step: int) -> dict[str, Tensor]:
+        """The weights after `step` steps, for a model's `load_state_dict`."""
+        if step not in (steps := self.snapshot_steps):
+            raise UserError(f"{self.folder} has no snapshot of step {step}; it has {steps}")
+        return self._read_weights(self._snapshot_file(step))
+
+    def write_snapshot(self, step: int, weights: dict[str, Tensor]) -> None:
+        _write_weights(self._snapshot_file(step), weights)
+
+    def remove_snapshots_after(self, step: int) -> None:
+        for later in self.snapshot_steps:
+            if later > step:
+                self._snapshot_file(later).unlink()
+
+    def _snapshot_file(self, step: int) -> Path:
+        return self.snapshots / f"step-{step}.safetensors"
 
     def checkpoint(self) -> dict[str, Any]:
         with self._reading(self.checkpoint_file):
@@ -209,6 +235,11 @@ class Run(Folder):
         buffer = io.BytesIO()  # on a full disk, torch's own writer does not say what went wrong
         torch.save({"format_version": FORMAT_VERSION, **checkpoint}, buffer)
         write(self.checkpoint_file, buffer.getbuffer())
+
+
+def _write_weights(path: Path, weights: dict[str, Tensor]) -> None:
+    metadata = {"format_version": str(FORMAT_VERSION), "sha256": _checksum(weights)}
+    write(path, safetensors.torch.save(weights, metadata))
 
 
 def _checksum(weights: Mapping[str, Tensor]) -> str:

@@ -1,11 +1,11 @@
 """What the training loop drives: the supervised `Trainer`, or whatever a family learns with."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from typing import Any
 
 import torch
-from torch import nn
+from torch import Tensor, nn
 
 from stpnt.protocols import Scores, Split
 from stpnt_lab.hardware import evaluating
@@ -29,6 +29,8 @@ class Learner(ABC):
     tokens_per_step, steps_per_epoch, log_every, state_bytes = 1, 1, 1, 0
     keeps_last = False
     """Whether the last weights are kept in place of the best: earlier scores may not compare."""
+    gates: Mapping[str, list[float]] = {}
+    """Each head's `0.decay`, `0.gain`, `0.half_life`, ... in the step that `recent` ended on."""
 
     @abstractmethod
     def step(self, number: int, lr: float, spent: float) -> None:
@@ -38,6 +40,10 @@ class Learner(ABC):
         """The measure's mean in training since the last call, if there is any."""
         return None
 
+    def diagnostics(self) -> dict[str, float]:
+        """What else TensorBoard should show of the latest step."""
+        return {}
+
     def efficiency(self, speed: float) -> dict[str, float]:
         """`tflops` and `mfu` at this many tokens a second, as far as they are known."""
         return {}
@@ -45,6 +51,13 @@ class Learner(ABC):
     def validate(self, evaluate: Evaluate) -> Scores:
         with evaluating(self.model):
             return evaluate(self.model, "valid")
+
+    def weights(self) -> dict[str, Tensor]:
+        """A copy on the CPU, fit to be stored."""
+        return {
+            name: weight.detach().cpu().clone(memory_format=torch.contiguous_format)
+            for name, weight in self.model.state_dict().items()
+        }
 
     def is_finite(self) -> bool:
         return all(bool(parameter.isfinite().all()) for parameter in self.model.parameters())

@@ -18,6 +18,7 @@ from stpnt_lab.training.learner import Learner
 from stpnt_lab.training.monitor import watch
 from stpnt_lab.training.optimizers import learning_rate
 from stpnt_lab.training.progress import Budget, Progress
+from stpnt_lab.training.snapshots import Snapshots
 from stpnt_lab.training.validation import Validation
 
 
@@ -36,7 +37,10 @@ def fit(
     """Train until the budget is spent. Every process runs this, and the first has a `monitor`."""
     group, budget = learner.group, Budget(config, learner.steps_per_epoch, learner.tokens_per_step)
     watching = watch(run.events, progress.steps, learner) if group.leads else nullcontext()
-    saved_at = progress.seconds
+    saved_at, snapshots = progress.seconds, None
+    if config.snapshots and group.leads:
+        spent = budget.spent(progress.steps, progress.seconds)
+        snapshots = Snapshots(learner, run, config.snapshots, progress.steps, spent)
 
     with watching as monitor, _deferred_signals() as received:
         while progress.validations < config.validations:
@@ -69,6 +73,8 @@ def fit(
                 monitor.training(progress, spent, lr)
             if saving and not learner.is_finite():
                 raise _diverged("a weight", progress)
+            if snapshots:
+                snapshots.keep_if_due(progress.steps, spent)
             if validating:
                 progress.validations = due
                 scores = _validate(learner, validation, criterion, progress)
@@ -110,10 +116,7 @@ def _validate(
     best = progress.best_scores
     if learner.keeps_last or not best or criterion.cost(scores) <= criterion.cost(best):
         progress.best_step, progress.best_scores = progress.steps, scores
-        progress.best_weights = {
-            name: weight.detach().cpu().clone(memory_format=torch.contiguous_format)
-            for name, weight in learner.model.state_dict().items()
-        }
+        progress.best_weights = learner.weights()
     return scores
 
 

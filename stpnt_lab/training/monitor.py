@@ -1,6 +1,7 @@
 """Showing a run as it trains: a progress bar, lines of validation scores, and TensorBoard."""
 
-from collections.abc import Iterator
+import math
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from pathlib import Path
 
@@ -14,19 +15,25 @@ from stpnt_lab.training.events import Events
 from stpnt_lab.training.learner import Learner
 from stpnt_lab.training.progress import Progress
 
+GATE_POINTS = 500  # in a whole run: a large model has hundreds of curves
+
 
 class Monitor:
     def __init__(self, bar: Bar, board: Events, learner: Learner) -> None:
         self.bar, self.board, self.measure, self.unit = bar, board, learner.measure, learner.unit
-        self.efficiency = learner.efficiency
+        self.learner, self.gates_due = learner, 0.0
         self.line = bar.add_task("", total=1.0)
 
     def training(self, progress: Progress, spent: float, lr: float) -> None:
         speed = progress.tokens / progress.seconds
         scalars = {"train/lr": lr, "train/tokens_per_second": speed}
-        scalars |= {f"train/{name}": x for name, x in self.efficiency(speed).items()}
+        facts = self.learner.efficiency(speed) | self.learner.diagnostics()
+        scalars |= {f"train/{name}": x for name, x in facts.items()}
         if progress.train_curve and progress.train_curve[-1][0] == progress.steps:
             scalars[f"train/{self.measure}"] = progress.train_curve[-1][1]
+        if self.learner.gates and spent >= self.gates_due:
+            scalars |= _by_head(self.learner.gates)
+            self.gates_due = min(1.0, spent + 1 / GATE_POINTS)
         self.board.add(progress.steps, scalars)
         status = f"step {progress.steps:,}  {self.measure} {_latest(progress)}"
         status += f"  {speed:,.0f} {self.unit}/s{self._utilisation(progress)}"
@@ -45,8 +52,19 @@ class Monitor:
         )
 
     def _utilisation(self, progress: Progress) -> str:
-        share = self.efficiency(progress.tokens / progress.seconds).get("mfu")
+        share = self.learner.efficiency(progress.tokens / progress.seconds).get("mfu")
         return "" if share is None else f"  MFU {share:.1%}"
+
+
+def _by_head(gates: Mapping[str, list[float]]) -> dict[str, float]:
+    """TensorBoard groups by the first part of a tag. It cannot draw an endless half-life."""
+    scalars = {}
+    for name, values in gates.items():
+        layer, _, measure = name.rpartition(".")
+        for head, value in enumerate(values):
+            if math.isfinite(value):
+                scalars[f"{measure}/layer_{layer}/head_{head}"] = value
+    return scalars
 
 
 def _latest(progress: Progress) -> str:

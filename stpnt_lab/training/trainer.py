@@ -10,7 +10,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn.parallel import DistributedDataParallel
 
-from stpnt import Stack, State, Task
+from stpnt import Stack, State, Task, Trace
 from stpnt import state as states
 from stpnt.protocols import Scores
 from stpnt_lab.config import Config
@@ -18,6 +18,7 @@ from stpnt_lab.hardware import evaluating, pick_precision, random_state, set_ran
 from stpnt_lab.messages import UserError, note
 from stpnt_lab.runs.run import Run
 from stpnt_lab.training.flops import flops_per_token, peak_flops
+from stpnt_lab.training.gate_statistics import gate_statistics, gates_in, head_means, read_back
 from stpnt_lab.training.gpu_paths import GpuPath, use_kernels
 from stpnt_lab.training.learner import Evaluate, Learner
 from stpnt_lab.training.optimizers import build_optimizers
@@ -26,7 +27,10 @@ from stpnt_lab.training.progress import Progress
 
 
 class _Objective(nn.Module):
-    """The task's loss as a module, which is what DDP and the compiler wrap."""
+    """The task's loss as a module, which is what DDP and the compiler wrap.
+
+    It gives λ and γ on every step, since a switch for the logged ones would be compiled twice.
+    """
 
     def __init__(self, model: nn.Module, task: Task, carry: bool) -> None:
         super().__init__()
@@ -34,10 +38,11 @@ class _Objective(nn.Module):
 
     def forward(
         self, inputs: Tensor, targets: Tensor, state: State, penalty_share: Tensor
-    ) -> tuple[Tensor, Tensor, State]:
+    ) -> tuple[Tensor, Tensor, State, Trace]:
         loss, state, trace = self.loss(self.model, inputs, targets, state)
         objective = loss + penalty_share * trace["penalty"].mean() if "penalty" in trace else loss
-        return objective, loss.detach(), states.detach(state) if self.carry else None
+        carried = states.detach(state) if self.carry else None
+        return objective, loss.detach(), carried, gates_in(trace)
 
 
 class Trainer(Learner):
@@ -89,6 +94,8 @@ class Trainer(Learner):
         self.flops_per_token = flops_per_token(model, first.inputs.shape[1], rows)
         self.peak_flops = peak_flops(device, self.precision)
         self.losses: list[Tensor] = []  # they stay on the device: reading one would stall a GPU
+        self.measured: list[dict[str, Tensor]] = []  # as do the gates' means, by micro-batch
+        self.gradient_norm: Tensor | None = None
         inputs, targets = (x[:rows].to(device) for x in first[:2])
         with evaluating(model), self.autocast():
             empty = states.reset(task.loss(model, inputs, targets, None)[1])
@@ -110,9 +117,14 @@ class Trainer(Learner):
     def step(self, number: int, lr: float, spent: float = 0.0) -> None:
         if self.config.penalty_warmup:
             self.penalty_share.fill_(min(1.0, spent / self.config.penalty_warmup))
-        self.losses.append(self.gradients(number))
-        if self.config.clip is not None:
-            nn.utils.clip_grad_norm_(self.parameters, self.config.clip, foreach=True)
+        is_logged = (number + 1) % self.log_every == 0
+        self.losses.append(self.gradients(number, measure_gates=is_logged))
+        self.gradient_norm = None
+        if (clip := self.config.clip) is not None:
+            self.gradient_norm = nn.utils.clip_grad_norm_(self.parameters, clip, foreach=True)
+        elif is_logged:
+            gradients = [x.grad for x in self.parameters if x.grad is not None]
+            self.gradient_norm = nn.utils.get_total_norm(gradients, foreach=True)
         for optimizer in self.optimizers:
             for parameters in optimizer.param_groups:
                 parameters["lr"] = lr
@@ -129,9 +141,14 @@ class Trainer(Learner):
     def recent(self) -> float | None:
         if not self.losses:
             return None
-        by_process = self.group.gather(float(torch.stack(self.losses).mean()))
+        own = float(torch.stack(self.losses).mean()), read_back(self.measured)
+        losses, gates = zip(*self.group.gather(own), strict=True)
         self.losses.clear()
-        return float(sum(by_process) / len(by_process))
+        self.gates = gate_statistics([part for parts in gates for part in parts])
+        return float(sum(losses) / len(losses))
+
+    def diagnostics(self) -> dict[str, float]:
+        return {} if self.gradient_norm is None else {"gradient_norm": float(self.gradient_norm)}
 
     def efficiency(self, speed: float) -> dict[str, float]:
         if not self.flops_per_token:
@@ -148,12 +165,12 @@ class Trainer(Learner):
         facts |= self.efficiency(progress.tokens / progress.seconds) if progress.seconds else {}
         return facts | ({"gpu_path": asdict(self.path)} if self.path else {}), {}
 
-    def gradients(self, number: int) -> Tensor:
+    def gradients(self, number: int, measure_gates: bool = False) -> Tensor:
         """Leave the gradients of one batch on the parameters, and return its loss."""
         for parameter in self.parameters:
             parameter.grad = None
         batch = self.task.batch(number)
-        losses = []
+        losses, self.measured = [], []
         for n, rows in enumerate(self.row_groups):
             inputs, targets = (self._send(x[rows].contiguous()) for x in batch[:2])
             state = self.carried[n] if batch.continues else self.fresh
@@ -161,10 +178,13 @@ class Trainer(Learner):
                 torch.compiler.cudagraph_mark_step_begin()
             with self._sharing_gradients(rows is self.row_groups[-1]):
                 with self.autocast(), self._backward_without_autocast():
-                    objective, loss, self.carried[n] = self.objective(
+                    objective, loss, self.carried[n], gates = self.objective(
                         inputs, targets, state, self.penalty_share
                     )
                 objective.backward(self.share_of_a_micro_batch)
+            if measure_gates:
+                self.measured.append(head_means(gates))
+            del gates  # or they would take up memory all through the next micro-batch
             if self.graphs:  # the next replay writes over its outputs
                 loss, self.carried[n] = states.detach((loss, self.carried[n]))
             losses.append(loss)
