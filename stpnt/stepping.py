@@ -21,21 +21,26 @@ from stpnt.layers.conv import ShortConv
 from stpnt.layers.gates import LearnedDecay
 from stpnt.layers.plastic import EPSILON
 from stpnt.layers.recurrent import LSTMCore
+from stpnt.layers.rotary import rotate
 from stpnt.ops import attention, reference
 from stpnt.ops.linear import Linear
 from stpnt.protocols import State, Trace
 from stpnt.stack import MLP, NORM_EPSILON, Block, Stack
 
-GATES = (layers.NoGate, layers.ConstantGate, layers.ContextGate, layers.LSTMGate)
+GATES = (
+    layers.NoGate, layers.ConstantGate, layers.ContextGate, layers.LSTMGate, layers.RetentionGate,
+    layers.GLAGate,
+)  # fmt: skip
 PARTS = (
     *GATES, Stack, nn.ModuleList, Block, layers.PlasticAttention, LearnedDecay, LSTMCore, ShortConv,
-    MLP, Dropout, Linear, nn.RMSNorm,
+    MLP, Dropout, Linear, nn.Linear, nn.RMSNorm,
 )  # fmt: skip
 # In the kernel's order, each with its number of dimensions.
 WEIGHTS = {
     "norm.weight": 1, "layer.gate.lstm.weight_ih": 2, "layer.gate.lstm.weight_hh": 2,
     "layer.gate.lstm.bias": 1, "layer.gate.projection": 2, "layer.gate.log_decay.bias": 2,
-    "layer.gate.gain_bias": 1, "layer.conv.taps": 2, "layer.qkv.weight": 2,
+    "layer.gate.gain_bias": 1, "layer.gate.down.weight": 2, "layer.gate.up.weight": 2,
+    "layer.gate.up.bias": 1, "layer.conv.taps": 2, "layer.qkv.weight": 2,
     "layer.output_gate.weight": 2, "layer.out.weight": 2, "mlp.norm.weight": 1,
     "mlp.up.weight": 2, "mlp.down.weight": 2,
 }  # fmt: skip
@@ -83,9 +88,7 @@ def _is_usual(block: nn.Module) -> bool:
             name in WEIGHTS and x.is_cpu and x.dtype == torch.float32 for name, x in weights.items()
         )
         and type(layer.gate) in GATES
-        and layer.rule == "add"
-        and not layer.rotate
-        and layer.features != "unit"
+        and layer.features in ("identity", "elu", "unit")
         and layer.backend in ("auto", "cpu")
     )
 
@@ -129,7 +132,7 @@ class _Stepper:
             trial = partial(_trial, self.stack, self.width)
             self.is_usable = _has_kernel(self.stack) and twins.passes(trial, READABLE)
             parts = list(self.stack.modules())
-            operators = attention.plastic_attention, reference.reference
+            operators = attention.plastic_attention, reference.reference, rotate
             self.watch = twins.Watch(*parts, *set(map(type, parts)), *operators)
             self.state = None  # so that the steps are bound anew
         return self.is_usable
@@ -189,19 +192,28 @@ def _take(steps: list[Step], x: Tensor) -> Tensor:
     return torch.from_numpy(rows[:, None])
 
 
+def _turn_of(size: int) -> Tensor:
+    """Each pair of channels (1, 0), one position back: the cosines, and then the sines."""
+    return rotate((torch.arange(size) < size // 2).float()[None], -1)[0]
+
+
 def _bind(block: Any, state: State) -> Step:
     import numba
 
-    from stpnt.ops.step import Weights, block_step, require_fit
+    from stpnt.ops.step import FEATURES, Weights, block_step, require_fit
 
     def array(x: Tensor | None, *empty: int) -> NDArray[np.float32]:
         return np.zeros(empty, np.float32) if x is None else x.detach().numpy()
 
-    own = dict(block.named_parameters())
+    own: dict[str, Tensor] = dict(block.named_parameters())
     layer, rows = block.layer, len(state["memory"])
+    is_bounded = getattr(getattr(layer.gate, "log_decay", None), "bounded", False)
+    if type(layer.gate) is layers.RetentionGate:  # to the kernel, a constant and free log λ
+        own["layer.gate.log_decay.bias"] = layer.gate(torch.zeros(1, 1, 1), None)[0].view(-1, 1)
     arrays = [array(own.get(name), *[0] * rank) for name, rank in WEIGHTS.items()]
-    is_bounded = getattr(getattr(layer.gate, "log_decay", None), "bounded", True)
-    weights = Weights._make([*arrays, is_bounded, layer.features == "elu", EPSILON, NORM_EPSILON])
+    turn = array(_turn_of(layer.head_size) if layer.rotate else None, 0)
+    options = FEATURES.index(layer.features), is_bounded, layer.rule == "delta"
+    weights = Weights._make([*arrays, turn, *options, EPSILON, NORM_EPSILON])
     h, c = (array(x, rows, 0) for x in state.get("gate", (None, None)))
     bound = weights, h, c, array(state.get("conv"), rows, 0, 0), array(state["memory"])
     require_fit(*bound)

@@ -1,6 +1,6 @@
 """The gates: how much of the past stays (λ) and how strongly a token is written (γ).
 
-`stpnt.ops.step` restates the first four for single tokens, and is used only while it agrees.
+`stpnt.ops.step` restates them for single tokens, and is used only while it agrees.
 """
 
 import math

@@ -1,6 +1,6 @@
 """One token through one block of plastic attention, in one call: the twin of `Block.forward`.
 
-It restates the block, `PlasticAttention`, its gates, `ShortConv`, `reference` and `MLP`.
+It restates the block, `PlasticAttention`, its gates, `ShortConv`, `rotate`, `reference` and `MLP`.
 `stpnt.stepping` uses it only while it agrees with them.
 
 At a single token, PyTorch's cost for each operation is many times that of the arithmetic. An empty
@@ -17,6 +17,9 @@ from stpnt.ops.jit import Array, Kernel, cached_njit, launch
 
 compiled = cached_njit(fastmath={"reassoc", "contract"}, error_model="numpy")
 
+FEATURES = "identity", "elu", "unit"
+ELU, UNIT = FEATURES.index("elu"), FEATURES.index("unit")
+
 
 class Weights(NamedTuple):
     norm: Array
@@ -26,6 +29,9 @@ class Weights(NamedTuple):
     gate_projection: Array
     decay_bias: Array
     gain_bias: Array
+    decay_down: Array
+    decay_up: Array
+    decay_up_bias: Array
     taps: Array
     qkv: Array
     output_gate: Array
@@ -33,8 +39,11 @@ class Weights(NamedTuple):
     mlp_norm: Array
     up: Array
     down: Array
+    turn: Array
+    """The cosines, and then the sines, by which a token turns the memory back."""
+    features: int
     is_bounded: bool
-    is_elu: bool
+    is_delta: bool
     epsilon: float
     norm_epsilon: float
 
@@ -43,7 +52,7 @@ def require_fit(w: Weights, h: Array, c: Array, tail: Array, memory: Array) -> N
     """The kernel checks no bounds, and an edited block may have parts of any shape."""
     rows, heads, size, values = memory.shape
     width, cells, hidden = heads * size, h.shape[1], len(w.up)
-    channels = w.decay_bias.shape[1]
+    channels, rank = w.decay_bias.shape[1], len(w.decay_down)
     has_gain = len(w.gate_projection) > 0
     # Each array, the shape that it must have, and whether the kernel reads it.
     parts = [
@@ -54,6 +63,10 @@ def require_fit(w: Weights, h: Array, c: Array, tail: Array, memory: Array) -> N
         (w.gate_projection, (heads * (1 + channels), cells or width), has_gain),
         (w.decay_bias, (heads, 1 if channels == 1 else size), channels),
         (w.gain_bias, (heads,), has_gain),
+        (w.decay_down, (rank, width), rank),
+        (w.decay_up, (width, rank), rank),
+        (w.decay_up_bias, (width,), rank),
+        (w.turn, (size // 2 * 2,), len(w.turn)),
         (w.taps, (tail.shape[1] + 1, width), len(w.taps)),
         (w.qkv, (3 * width, width), True),
         (w.output_gate, (width, width), len(w.output_gate)),
@@ -135,6 +148,12 @@ def _gate(w: Weights, x: Array, h: Array, c: Array, heads: int, size: int) -> tu
             decay[head, i : size if channels == 1 else i + 1] = (
                 _sigmoid(drawn) if w.is_bounded else np.exp(drawn)
             )
+    if len(w.decay_down) > 0:  # GLA's
+        for j, logit in enumerate(_times(w.decay_up, _times(w.decay_down, x))):
+            kept = _sigmoid(
+                np.float64(logit + w.decay_up_bias[j])
+            )  # float32 would reach 0 too soon
+            decay[j // size, j % size] = kept ** (1 / 16)
     return decay, gain
 
 
@@ -149,21 +168,50 @@ def _convolve(taps: Array, tail: Array, x: Array) -> Array:
 
 
 @compiled
+def _map_features(w: Weights, x: Array) -> None:
+    """φ of one head's query or key, in place."""
+    if w.features == ELU:
+        for i, value in enumerate(x):
+            x[i] = value + 1 if value > 0 else np.exp(value)
+    elif w.features == UNIT:
+        for i, value in enumerate(x):
+            x[i] = value * _sigmoid(value)
+        x /= max(np.sqrt(_times(x[None], x)[0]), w.epsilon)
+
+
+@compiled
+def _turn_back(turn: Array, memory: Array) -> None:
+    half = len(turn) // 2
+    for i in range(half):
+        cos, sin, upper, lower = turn[i], turn[half + i], memory[i], memory[half + i]
+        for j in range(len(upper)):
+            upper[j], lower[j] = upper[j] * cos - lower[j] * sin, upper[j] * sin + lower[j] * cos
+
+
+@compiled
 def _attend(w: Weights, qkv: Array, decay: Array, gain: Array, memory: Array) -> Array:
     """A last column of `memory` [H,K,K+1] is the normaliser."""
     heads, size, values = memory.shape
     width, y = heads * size, np.empty(heads * size, np.float32)
-    for j in range(2 * width if w.is_elu else 0):
-        qkv[j] = qkv[j] + 1 if qkv[j] > 0 else np.exp(qkv[j])
+    for first in range(0, 2 * width, size):
+        _map_features(w, qkv[first : first + size])
     for head in range(heads):
         v, read, first = np.ones(values, np.float32), np.zeros(values, np.float32), head * size
         for j in range(size):
             v[j] = qkv[2 * width + first + j]
+        strength = gain[head]
+        if w.is_delta:  # only what the faded memory gets wrong is written
+            strength /= np.float32(1) + strength
+            for i in range(size):
+                faded_k = decay[head, i] * qkv[width + first + i]
+                for j in range(values):
+                    v[j] -= faded_k * memory[head, i, j]
         for i in range(size):
-            q, k, kept = qkv[first + i], gain[head] * qkv[width + first + i], decay[head, i]
+            q, k, kept = qkv[first + i], strength * qkv[width + first + i], decay[head, i]
             for j in range(values):
                 memory[head, i, j] = new = kept * memory[head, i, j] + k * v[j]
                 read[j] += q * new
+        _turn_back(w.turn, memory[head])
         square = _times(read[None], read)[0] / size
         scale = read[-1] + w.epsilon if values > size else np.sqrt(square + w.epsilon)
         for j in range(size):

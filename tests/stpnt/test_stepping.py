@@ -3,7 +3,7 @@ import torch
 from torch import nn
 from torch.nn.utils import parametrizations, prune
 
-from stpnt import LanguageModel, Stack, VectorModel, layers
+from stpnt import LanguageModel, Stack, VectorModel, build_language_model, layers
 from stpnt import state as states
 from stpnt.dropout import Dropout
 from stpnt.ops import head_loss
@@ -17,6 +17,8 @@ GATES = {
     "constant": lambda: layers.ConstantGate(WIDTH, HEADS, "channel"),
     "context": lambda: layers.ContextGate(WIDTH, HEADS, plasticity="free"),
     "lstm": lambda: layers.LSTMGate(WIDTH, HEADS, "channel", cell_size=5),
+    "retention": lambda: layers.RetentionGate(HEADS),
+    "gla": lambda: layers.GLAGate(WIDTH, HEADS, rank=3),
 }
 
 
@@ -34,11 +36,16 @@ def shaken(*own, mlp_ratio=2):
         ({}, 2),
         ({"norm": "normaliser", "conv": 0}, 0),
         ({"features": "identity", "output_gate": True, "conv": 1}, 2),
+        ({"features": "unit", "rule": "delta", "output_gate": True}, 2),
     ],
 )
 @torch.no_grad()
 def test_fused_steps_equal_the_whole_sequence(gate, options, mlp_ratio):
-    own = [layers.PlasticAttention(WIDTH, HEADS, GATES[gate](), **options) for _ in range(2)]
+    turns = gate in ("retention", "context") and "norm" not in options
+    own = [
+        layers.PlasticAttention(WIDTH, HEADS, GATES[gate](), rotate=turns and not depth, **options)
+        for depth in range(2)
+    ]
     model, x = shaken(*own, mlp_ratio=mlp_ratio), torch.randn(3, 12, 3)
     fast, (y, first, _) = stepping(model), model(x[:, :2])
     kept, state = states.detach(first), first
@@ -48,6 +55,15 @@ def test_fused_steps_equal_the_whole_sequence(gate, options, mlp_ratio):
     assert trace == {}  # so the kernel ran
     torch.testing.assert_close((y, state), model(x)[:2], atol=1e-4, rtol=1e-4)
     torch.testing.assert_close(first, kept)
+
+
+@pytest.mark.parametrize("kind", ["gla", "retnet", "stpnt-delta", "gated-deltanet"])
+@pytest.mark.parametrize(("width", "heads"), [(8, 4), (96, 3), (256, 2)])
+@torch.no_grad()
+def test_the_other_layers_pass_their_trial(kind, width, heads):
+    model = build_language_model(5, width, [kind] * 2, heads=heads).eval()
+    tokens = torch.ones(1, 1, dtype=torch.long)
+    assert stepping(model)(tokens, model(tokens)[1])[2] == {}
 
 
 @torch.no_grad()

@@ -12,7 +12,7 @@ import torch.nn.functional as F
 from torch.utils.checkpoint import checkpoint
 
 from ponder import ACT, DNCCell, links, memory
-from stpnt import LanguageModel, Stack, VectorModel, layers, twins
+from stpnt import LanguageModel, Stack, VectorModel, build_stack, layers, twins
 from stpnt.layers.conv import ShortConv
 from stpnt.layers.gates import LearnedDecay
 from stpnt.layers.recurrent import LSTMCore
@@ -96,6 +96,24 @@ def test_steps_follow_an_edit_that_the_first_weights_hide(name, edit):
     assert len(said(record)) == 1
     shake(model)
     assert torch.equal(steps(fast, x), steps(model, x))
+
+
+@pytest.mark.parametrize(
+    ("kind", "change"),
+    [
+        ("gla", (layers.GLAGate, "forward", "/ 16", "/ 8")),
+        ("retnet", (layers.NoGate, "forward", "return zeros,", "return zeros - x[..., :1].abs(),")),
+        ("retnet", (layers.PlasticAttention, "_attend", "-length", "length")),
+        ("gated-deltanet", (layers.PlasticAttention, "forward", "gain / (1", "2 * gain / (1")),
+    ],
+)
+def test_steps_of_the_other_layers_follow_an_edit(kind, change, edit):
+    edit(*change)
+    stack = build_stack(WIDTH, [kind], heads=HEADS)
+    model, x = shake(VectorModel(stack, 3, WIDTH, 4)), torch.randn(2, 9, 3)
+    with pytest.warns(twins.FastPathWarning):
+        got = steps(stepping(model), x)
+    assert torch.equal(got, steps(model, x))
 
 
 @pytest.mark.parametrize("patched", ["class", "instance"])
