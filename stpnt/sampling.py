@@ -24,20 +24,20 @@ def draw(
     top_p: float | None = None,
 ) -> int:
     """One token, from logits [vocab_size]."""
-    logits = logits.double().cpu()
+    logits = logits.to("cpu", torch.float64)
     if not math.isfinite(largest := float(logits.max())):
         raise FloatingPointError("the model's logits are not finite")
     if temperature == 0:
         return int(logits.argmax())
     if top_k is not None and top_k < len(logits):
         logits = logits.masked_fill(logits < logits.topk(top_k).values[-1], -torch.inf)
-    weights = ((logits - largest) / temperature).exp_()
+    weights = (logits - largest).div_(temperature).exp_()
     if top_p is not None and top_p < 1:
         weights = _keep_likeliest(weights, top_p)
     # One draw against the running sum: torch.multinomial draws for every word.
-    below = weights.cumsum_(0)
-    share = 1 - float(torch.rand((), generator=generator, dtype=below.dtype))
-    return int(torch.searchsorted(below, share * float(below[-1])))
+    below = weights.detach().cumsum_(0).numpy()
+    share = 1 - float(torch.rand((), generator=generator, dtype=torch.float64))
+    return int(below.searchsorted(share * below[-1]))
 
 
 def _keep_likeliest(weights: Tensor, top_p: float) -> Tensor:
@@ -101,8 +101,9 @@ def sample_batch(
     read = model.features if has_plain_head else model.forward
     rows = [_Row(index, prompt, seed, model.max_length) for index, prompt in enumerate(prompts)]
     state: State = None
+    device = model.head.device
     while rows:
-        last, state = _read_unread(read, rows, state, model.head.device)
+        last, state = _read_unread(read, rows, state, device)
         if has_plain_head:  # a lone vector has a faster product
             last = model.logits(last[0])[None] if len(rows) == 1 else model.logits(last)
         if never is not None:
@@ -145,8 +146,10 @@ def _read_unread(
 ) -> tuple[Tensor, State]:
     """The output at each row's latest token, and the state. Padding goes on the left."""
     fresh = [row.is_fresh for row in rows]
-    if any(fresh):
-        state = None if all(fresh) else states.reset(state, torch.tensor(fresh, device=device))
+    if not any(fresh):  # the usual step: one token in each row
+        outputs, state, _ = read(torch.tensor([row.unread for row in rows], device=device), state)
+        return outputs[:, -1], state
+    state = None if all(fresh) else states.reset(state, torch.tensor(fresh, device=device))
     longest = max(len(row.unread) for row in rows)
     padded = [[PADDING] * (longest - len(row.unread)) + row.unread for row in rows]
     size = max(1, PROMPT_BLOCK // len(rows))

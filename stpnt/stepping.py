@@ -120,10 +120,10 @@ class _Stepper:
             return boundaries.call(self.stack, x, state, mask, starts)
         if state is not self.state:
             self.state = states.detach(state)
-            self.steps = list(map(_bind, self.stack.blocks, self.state))
+            self.steps = _bind_stack(self.stack, self.state)
         if (B, width) != (len(self.state[0]["memory"]), self.width):
             raise ValueError(f"an input of shape {list(x.shape)} does not fit this stack and state")
-        return self.stack.norm(_take(self.steps, x)), self.state, {}
+        return _take(self.steps, x), self.state, {}
 
     forward = __call__  # or `__getattr__` would find the stack's
 
@@ -149,7 +149,7 @@ def _trial(real: Stack, width: int) -> Iterator[tuple[object, object]]:
     first_states = stack(x)[1]
     state = [_random_state(like, 1, draw) for like in first_states]
     wanted = states.detach(stack(x, state)[:2])
-    yield (stack.norm(_take(list(map(_bind, blocks, state)), x)), state), wanted
+    yield (_take(_bind_stack(stack, state), x), state), wanted
 
     for block, like in zip(blocks, first_states, strict=True):
         for scale in twins.SCALES:
@@ -195,6 +195,13 @@ def _take(steps: list[Step], x: Tensor) -> Tensor:
 def _turn_of(size: int) -> Tensor:
     """Each pair of channels (1, 0), one position back: the cosines, and then the sines."""
     return rotate((torch.arange(size) < size // 2).float()[None], -1)[0]
+
+
+def _bind_stack(stack: Any, state: State) -> list[Step]:
+    from stpnt.ops.step import norm_step
+
+    last_norm = partial(norm_step, stack.norm.weight.detach().numpy(), NORM_EPSILON)
+    return [*map(_bind, stack.blocks, state), last_norm]
 
 
 def _bind(block: Any, state: State) -> Step:

@@ -220,6 +220,14 @@ def _attend(w: Weights, qkv: Array, decay: Array, gain: Array, memory: Array) ->
 
 
 @compiled
+def norm_step(weight: Array, epsilon: float, rows: Array) -> None:
+    """The stack's last norm, in place."""
+    for stream in rows:
+        for j, value in enumerate(_normed(stream, weight, epsilon)):
+            stream[j] = value
+
+
+@compiled
 def block_step(w: Weights, h: Array, c: Array, tail: Array, memory: Array, rows: Array) -> None:
     """`rows` [B,width] is the residual stream, and becomes the block's output."""
     for b, stream in enumerate(rows):
