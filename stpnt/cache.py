@@ -17,6 +17,7 @@ from stpnt.ops.attention import at_least_float32
 from stpnt.ops.head_loss import IMPOSSIBLE
 from stpnt.ops.linear import Linear
 from stpnt.protocols import Gate, State, Trace
+from stpnt.state import state_bytes
 
 QUERY_BLOCK = 256
 FIRST_SHARPNESS, FIRST_MIX = 16.0, 0.2  # about what a neural cache is fitted to on WikiText-2
@@ -115,6 +116,12 @@ class Cache(nn.Module):
         state["slots"] = {name: back.last(x) for name, x in held.items()}
         state["previous"] = one_back.last(recent)
         return Lookup(self, self.queries(current, faded), slots, back), state, trace
+
+    @torch.no_grad()
+    def state_bytes(self, width: int) -> int:
+        """The size of what one row remembers, where the hidden states are `width` wide."""
+        hidden = self.lift.new_zeros(1, 1, width)
+        return state_bytes(self(hidden, hidden[..., 0].long())[1])
 
     def _empty(self, hidden: Tensor, heads: int) -> dict[str, State]:
         B, _, width = hidden.shape

@@ -143,6 +143,11 @@ def test_the_python_in_models():
     assert (left["out"].shape, left["state"].shape) == ((B, T, H, V), (B, H, K, V))
 
 
+def test_the_python_in_caches():
+    losses = follow(DOCS / "caches.md")["losses"]
+    assert losses.shape == (1, 64) and (losses > 0).all()
+
+
 def parse(arguments, is_mention):
     """The command's name and parameters. A mention in a sentence may leave some out."""
     command, name = typer.main.get_command(cli.app), "stpnt"

@@ -1,12 +1,11 @@
 """What text and the toy tasks on symbols share: a model that reads tokens."""
 
 from functools import partial
-from typing import Any
 
-from stpnt import CachedModel, LanguageModel, OneHotModel, build_cache
+from stpnt import CachedModel, LanguageModel, OneHotModel
 from stpnt_lab.config import Config
 from stpnt_lab.messages import UserError
-from stpnt_lab.models.stack import build_stack
+from stpnt_lab.models.stack import build_model_cache, build_stack
 
 MAX_ONE_HOT = 4096
 
@@ -17,9 +16,10 @@ def build_token_model(config: Config, vocab_size: int) -> LanguageModel:
         if vocab_size > MAX_ONE_HOT:
             raise UserError(f"model.bare takes up to {MAX_ONE_HOT:,} symbols, not {vocab_size:,}")
         return OneHotModel(build_stack(config, vocab_size), vocab_size)
-    build = partial(_cached_model, config) if model.cache else LanguageModel
-    return build(
-        build_stack(config),
+    stack, cache = build_stack(config), build_model_cache(config)
+    kind = partial(CachedModel, cache=cache) if cache else LanguageModel
+    built = kind(
+        stack,
         vocab_size,
         model.width,
         tie_embeddings=model.tie_embeddings,
@@ -30,15 +30,7 @@ def build_token_model(config: Config, vocab_size: int) -> LanguageModel:
         locked_dropout=dropout.locked,
         sampled_words=config.train.sampled_words,
     )
-
-
-def _cached_model(config: Config, *arguments: Any, **options: Any) -> LanguageModel:
-    model = config.model
-    assert model.cache is not None
-    cache = build_cache(
-        model.width, model.cache, model.cache_heads, model.cache_gate, model.backend
-    )
-    built = CachedModel(*arguments, cache=cache, **options)
-    if config.train.only_cache:
-        built.requires_grad_(False).cache.requires_grad_()
+    if cache and config.train.only_cache:
+        built.requires_grad_(False)
+        cache.requires_grad_()
     return built

@@ -2,7 +2,7 @@
 
 from torch import Tensor, nn
 
-from stpnt import Stack, VectorModel
+from stpnt import PlasticCache, Stack, VectorModel, build_cache
 from stpnt_lab.config import Config
 from stpnt_lab.config.reader import differences
 from stpnt_lab.messages import UserError
@@ -22,6 +22,13 @@ def build_stack(config: Config, width: int | None = None) -> Stack:
         mlp_dropout=dropout.mlp,
         locked_dropout=dropout.locked,
     )
+
+
+def build_model_cache(config: Config) -> PlasticCache | None:
+    model = config.model
+    if not model.cache:
+        return None
+    return build_cache(model.width, model.cache, model.cache_heads, model.cache_gate, model.backend)
 
 
 def build_vector_model(config: Config, inputs: int, outputs: int) -> VectorModel:

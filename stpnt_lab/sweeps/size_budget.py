@@ -7,6 +7,7 @@ from typing import Any
 
 import torch
 
+from stpnt.cache import NeuralCache
 from stpnt.state import state_bytes
 from stpnt_lab.config import Config, read_config
 from stpnt_lab.config.fields import Count, Section
@@ -14,7 +15,7 @@ from stpnt_lab.config.schema import MOST_LAYERS
 from stpnt_lab.experiments.base import open_experiment
 from stpnt_lab.messages import UserError
 from stpnt_lab.models.layers import SETTINGS
-from stpnt_lab.models.stack import build_stack
+from stpnt_lab.models.stack import build_model_cache, build_stack
 
 LARGEST = 2**14
 
@@ -27,10 +28,14 @@ class Size(Section):
 
 def measure(config: Config, width: int | None = None) -> tuple[int, int]:
     """Non-embedding parameters and state bytes, from shapes alone: nothing is allocated."""
+    config, width = config.with_values({"model.backend": "reference"}), width or config.model.width
     with torch.device("meta"):
-        stack = build_stack(config.with_values({"model.backend": "reference"}), width)
-        state = stack(torch.zeros(1, 1, width or config.model.width))[1]
-    return sum(parameter.numel() for parameter in stack.parameters()), state_bytes(state)
+        stack = build_stack(config, width)
+        memory = state_bytes(stack(torch.zeros(1, 1, width))[1])
+        neural = NeuralCache(config.eval.cache) if config.eval.cache else None
+        caches = [cache for cache in (build_model_cache(config), neural) if cache]
+        memory += sum(cache.state_bytes(width) for cache in caches)
+    return sum(x.numel() for part in (stack, *caches) for x in part.parameters()), memory
 
 
 def fit_size(config: Config, size: Size) -> Config:

@@ -11,6 +11,7 @@ import stpnt_lab
 from stpnt_lab.experiments.text import adaptation
 from stpnt_lab.inspection import copies
 from stpnt_lab.messages import UserError
+from stpnt_lab.sweeps.size_budget import measure
 
 WORDS = [f"w{n}" for n in range(40)]
 CACHE = "model.cache=60"
@@ -53,6 +54,7 @@ def test_a_cache_trained_afterwards_changes_no_other_weight_and_keeps_its_fit(tr
     assert results["protocol"]["model_cache"] == 60
     # A key of 32 floats, a token, a flag and two weights for each slot, and one hidden state.
     assert results["state_bytes"] - base.results["state_bytes"] == 60 * (128 + 8 + 1 + 8) + 128
+    assert measure(run.config()) == (results["non_embedding_parameters"], results["state_bytes"])
     again = stpnt_lab.evaluate(run, ["eval.batch_size=1"])
     assert again["test"]["loss"] == pytest.approx(results["test"]["loss"], rel=1e-5)
     assert len(stpnt_lab.load(run).generate("w1", 5).split()) == 6
@@ -80,6 +82,9 @@ def test_train_and_evaluate_agree_and_store_the_same_weights(key, train, base, b
     run, scores = train(*bursts, "train.max_steps=2", *keys), stpnt_lab.evaluate(base, keys)
     torch.testing.assert_close(run.weights(), base.weights(), atol=0, rtol=0)
     assert run.results["fitted"] == scores["fitted"]
+    added = 60 * (128 + 8 + 1 + 4) + 128 if "cache" in key else 0
+    assert run.results["state_bytes"] == base.results["state_bytes"] + added
+    assert run.results["state_bytes"] == measure(run.config())[1]
     assert run.results["protocol"] == scores["protocol"] != base.results["protocol"]
     for split in ("valid", "test"):
         assert run.results[split]["loss"] == pytest.approx(scores[split]["loss"])
@@ -88,7 +93,7 @@ def test_train_and_evaluate_agree_and_store_the_same_weights(key, train, base, b
 
 def test_nothing_is_fitted_on_the_test_text_or_kept_from_the_validation_text(base, tmp_path):
     keys = ["eval.cache=60", "eval.dynamic=true", *RATES]
-    both, alone = (stpnt_lab.evaluate(base, [*keys, f"eval.test={x}"]) for x in (True, False))
+    both, alone = (stpnt_lab.evaluate(base, keys, split=x) for x in (None, "valid"))
     assert "test" not in alone and alone["fitted"] == both["fitted"]
     assert alone["valid"] == both["valid"]
     ids = stpnt_lab.commands.stored.open_stored(base, [], False).corpus.splits["test"]

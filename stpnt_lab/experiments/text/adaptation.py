@@ -11,7 +11,7 @@ import torch
 from torch import Tensor
 
 from stpnt import CachedModel, DynamicModel, LanguageModel, WithNeuralCache, fit_cache
-from stpnt.cache import FIRST_SHARPNESS, Cache
+from stpnt.cache import FIRST_SHARPNESS, Cache, NeuralCache
 from stpnt.dynamic import Rates
 from stpnt.protocols import Scores
 from stpnt_lab.config.schema import Config, EvalConfig
@@ -22,7 +22,7 @@ from stpnt_lab.training.learner import Evaluate
 from stpnt_lab.training.trainer import Trainer
 from tasks.text import TextTask, Tokens, read, score
 
-MOST_FITTED = 2**18  # validation tokens that a cache's two settings are fitted on
+MOST_FITTED = 2**16  # validation tokens that a cache's two settings are fitted on
 RMS_BATCHES, RMS_TOKENS = 32, 1024
 SEGMENTS_A_CALL = 128
 # The search multiplies or divides one rate at a time by these.
@@ -56,24 +56,19 @@ class Adapted:
 
     def __init__(self, model: LanguageModel, task: TextTask, config: EvalConfig) -> None:
         self.task, self.reading, self.valid = task, task.evaluation, task.splits["valid"]
-        self.settings: Results = {}
         self.scorer: Any = model
+        self.settings: Results = {}
         self.rates = Rates()
+        if isinstance(model, CachedModel):
+            self._record(model.cache)
         with evaluating(model):
             if config.cache:
                 self.scorer = WithNeuralCache(model, config.cache)
                 self._fit(self.scorer.cache, self.valid[:MOST_FITTED])
-            outer = getattr(self.scorer, "cache", None)
             if config.dynamic:
                 self._make_dynamic(config)
-                if outer := getattr(self.scorer.model, "cache", None):  # it now has less to add
-                    self._fit(outer, self.valid[: config.dynamic_tokens])
-        if isinstance(model, CachedModel):
-            self.settings["model_cache"] = _calibration(model.cache if config.cache else outer)
-        if config.cache:
-            sharpening, lift = _calibration(outer).values()
-            mix = 1 / (1 + math.exp(-lift))
-            self.settings["cache"] = {"theta": FIRST_SHARPNESS * sharpening, "mix": mix}
+                if copied := getattr(self.scorer.model, "cache", None):  # it now has less to add
+                    self._fit(copied, self.valid[: config.dynamic_tokens])
 
     @property
     def results(self) -> Results:
@@ -92,6 +87,15 @@ class Adapted:
             self.scorer.restart(self.rates)
         blocks = read(self.scorer, tokens, self.task.tokenizer.start, self.reading)
         fit_cache(fitted, lambda: (trace for _, trace in blocks))
+        self._record(fitted)
+
+    def _record(self, fitted: Cache) -> None:
+        sharpening, lift = float(fitted.sharpening), float(fitted.lift)
+        if isinstance(fitted, NeuralCache):
+            mix = 1 / (1 + math.exp(-lift))
+            self.settings["cache"] = {"theta": FIRST_SHARPNESS * sharpening, "mix": mix}
+        else:
+            self.settings["model_cache"] = {"sharpening": sharpening, "lift": lift}
 
     def _make_dynamic(self, config: EvalConfig) -> None:
         segment, tokens = config.dynamic_segment, self.valid[: config.dynamic_tokens]
@@ -134,10 +138,6 @@ def summary(results: Results) -> Iterator[str]:
         if size := results["protocol"].get(key):
             values = [f"{k} {x:.3g}" for k, x in fitted.get(name, {}).items() if k != "tuned"]
             yield ", ".join([words.format(size), *values]) + "."
-
-
-def _calibration(fitted: Any) -> dict[str, float]:
-    return {"sharpening": float(fitted.sharpening), "lift": float(fitted.lift)}
 
 
 def _training_batches(

@@ -9,7 +9,8 @@ from typing import Self, cast
 import torch
 from torch import nn
 
-from stpnt import LanguageModel
+from stpnt import CachedModel, LanguageModel
+from stpnt.cache import NeuralCache
 from stpnt.protocols import Scores, Split
 from stpnt_lab.commands.load import Trained
 from stpnt_lab.experiments.base import SPLITS, Experiment, Findings, InspectOptions
@@ -29,6 +30,7 @@ from stpnt_lab.runs.run import Run
 from stpnt_lab.training.gpu_paths import GpuPath
 from stpnt_lab.training.learner import Learner
 from stpnt_lab.training.processes import Processes
+from stpnt_lab.training.trainer import Trainer
 from tasks.text import Reading, TextTask, Tokens, score, scores_from, totals_of, unknown_share
 from tasks.tokenizer import Tokenizer
 
@@ -137,9 +139,17 @@ class TextExperiment(Experiment):
     def learner(
         self, model: nn.Module, device: torch.device, group: Processes, path: GpuPath | None = None
     ) -> Learner:
-        if not self.config.model.cache:
-            return super().learner(model, device, group, path)
-        return adaptation.CalibratingTrainer(model, self.task, self.config, device, group, path)
+        kind = adaptation.CalibratingTrainer if self.config.model.cache else Trainer
+        trainer = kind(model, self.task, self.config, device, group, path)
+        if size := self.config.eval.cache:  # the reported scores need that much more memory
+            width = cast(LanguageModel, model).head.shape[1]
+            trainer.state_bytes += NeuralCache(size).state_bytes(width)
+        return trainer
+
+    def non_embedding(self, model: nn.Module) -> nn.Module:
+        if isinstance(model, CachedModel):
+            return nn.ModuleList([model.stack, model.cache])
+        return super().non_embedding(model)
 
     def conclude(self, run: Run, model: nn.Module) -> Results:
         """Validation during training leaves out `eval.cache` and `eval.dynamic`, which are slow."""
