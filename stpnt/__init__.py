@@ -1,5 +1,6 @@
 """Sequence models that learn to forget."""
 
+from stpnt.attention_matrix import Attention, implied_attention
 from stpnt.cache import PlasticCache
 from stpnt.cache_fitting import fit_cache
 from stpnt.cached_model import CachedModel, WithNeuralCache
@@ -13,6 +14,7 @@ from stpnt.tracing import detailed_traces
 from stpnt.vector_model import VectorModel
 
 __all__ = [
+    "Attention",
     "Batch",
     "CachedModel",
     "ContractError",
@@ -36,4 +38,5 @@ __all__ = [
     "check_layer",
     "detailed_traces",
     "fit_cache",
+    "implied_attention",
 ]
