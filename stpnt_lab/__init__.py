@@ -10,6 +10,7 @@ _HOMES = {
     "load": "commands.load",
     "evaluate": "commands.stored",
     "inspect": "commands.stored",
+    "compare": "inspection.comparison",
     "report": "commands.stored",
     "sweep": "sweeps.plan",
     "table": "runs.sweep_folder",

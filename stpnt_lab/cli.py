@@ -136,7 +136,9 @@ def generate(
 
 @app.command()
 def inspect(
-    run: RunArgument,
+    runs: Annotated[
+        list[Path], typer.Argument(metavar="RUN...", help="A run folder, or several to compare.")
+    ],
     text: Annotated[
         Path | None,
         typer.Option(metavar="FILE", help="By default, the start of the validation split."),
@@ -147,26 +149,35 @@ def inspect(
         int | None, typer.Option(help="How many the figures show: by default 64, or 250 bars.")
     ] = None,
     ticker: Annotated[str | None, typer.Option(help="In trading. By default, the first.")] = None,
+    figures: Annotated[
+        str, typer.Option(help="main, all, none, or names such as attention,layer-0.")
+    ] = "main",
+    width: Annotated[
+        str | None, typer.Option(help="Of figures for a paper: column, page, or inches.")
+    ] = None,
+    heads: Annotated[
+        str | None, typer.Option(help="For the attention figure: 0.1,2 is a head and a layer.")
+    ] = None,
     out: Annotated[
         Path | None, typer.Option(metavar="DIR", help="By default, under the run's figures.")
     ] = None,
     device: Device = "auto",
     trust_code: TrustCode = False,
 ) -> None:
-    """Show λ, γ, ponder steps and memory over a text or prices, and what the gates are worth."""
-    found = stpnt_lab.inspect(
-        run,
-        file=text,
-        tokens=tokens,
-        start=start,
-        shown=shown,
-        ticker=ticker,
-        device=device,
-        trust_code=trust_code,
-    )
-    name = text.name if text else "validation"
+    """Show λ, γ, attention, ponder steps and memory over a text or prices, or compare runs."""
+    options: dict[str, Any] = {"file": text, "tokens": tokens, "start": start, "shown": shown}
+    options |= {"figures": figures.split(","), "width": width}
+    options |= {"device": device, "trust_code": trust_code}
+    if len(runs) == 1:
+        chosen = heads.split(",") if heads else None
+        kind, found = "inspect", stpnt_lab.inspect(runs[0], ticker=ticker, heads=chosen, **options)
+    elif ticker or heads:
+        raise UserError("--ticker and --heads are for a single run")
+    else:
+        kind, found = "compare", stpnt_lab.compare(runs, **options)
+    name, names = text.name if text else "validation", ", ".join(run.name for run in runs)
     page = found.save(
-        out or stpnt_lab.Run(run).figures / f"inspect-{name}", f"{run.name} on {name}"
+        out or stpnt_lab.Run(runs[0]).figures / f"{kind}-{name}", f"{names} on {name}"
     )
     _show(["", *found.summary()])
     print(f"Page:   {page}")

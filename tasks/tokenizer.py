@@ -61,6 +61,10 @@ class Tokenizer:
         ids: list[int] = self._inner.encode(text, add_special_tokens=False).ids
         return ids
 
+    def token_ends(self, text: str) -> list[int]:
+        """How many characters of a text lie before the end of each of its tokens."""
+        return [end for _, end in self._inner.encode(text, add_special_tokens=False).offsets]
+
     def encode_pieces(self, pieces: Sequence[str]) -> NDArray[np.int32]:
         """The tokens of consecutive pieces of a text, encoded on all cores."""
         return self.encode_each(pieces)[0]

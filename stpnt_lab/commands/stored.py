@@ -92,15 +92,21 @@ def inspect(
     start: int = 0,
     shown: int | None = None,
     ticker: str | None = None,
+    figures: str | Sequence[str] = "all",
+    width: str | float | None = None,
+    heads: Sequence[str] | None = None,
     device: str = "auto",
     trust_code: bool = False,
 ) -> Any:
     """Read `text`, or `file`, or else so many `tokens` of validation, as the run is evaluated.
 
-    The figures show `shown` tokens from `start` on; all else covers the whole text.
+    The figures show `shown` tokens from `start` on; all else covers the whole text. `figures`
+    is `all`, `main`, `none` or a list of names. For a paper, `width` is `column`, `page` or a
+    number of inches. `heads` limits the attention figure: `["0.1", "2"]` is a head and a layer.
     """
     experiment = open_stored(Run(run), [f"device={device}"], trust_code)
-    return experiment.inspect(InspectOptions(text, file, tokens, start, shown, ticker))
+    options = InspectOptions(text, file, tokens, start, shown, ticker, figures, width, heads)
+    return experiment.inspect(options)
 
 
 def report(path: FilePath, trust_code: bool = False) -> Path:

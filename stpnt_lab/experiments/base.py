@@ -2,7 +2,7 @@
 
 import os
 from abc import ABC, abstractmethod
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
@@ -46,13 +46,16 @@ class InspectOptions:
     start: int = 0
     shown: int | None = None
     ticker: str | None = None
+    figures: str | Sequence[str] = "all"
+    width: str | float | None = None
+    heads: Sequence[str] | None = None
 
 
 class Findings(Protocol):
     """What `stpnt_lab.inspect` returns."""
 
     @property
-    def figures(self) -> "dict[str, Figure]": ...
+    def figures(self) -> "Mapping[str, Figure]": ...
 
     def summary(self) -> list[str]: ...
 

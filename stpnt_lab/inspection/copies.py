@@ -7,8 +7,8 @@ import pandas as pd
 from matplotlib.figure import Figure
 
 from stpnt_lab.figures import COLOURS, new_figure
-from stpnt_lab.inspection import gate_figures
-from stpnt_lab.inspection.measures import Arrays
+from stpnt_lab.inspection.measures import Arrays, visible
+from stpnt_lab.inspection.token_axis import LONGEST_LABEL, label_room, label_tokens, page_width
 
 
 def copy_table(tokens: Sequence[str], arrays: Arrays) -> pd.DataFrame:
@@ -25,11 +25,11 @@ def copy_table(tokens: Sequence[str], arrays: Arrays) -> pd.DataFrame:
     return table
 
 
-def copy_figure(table: pd.DataFrame, span: slice) -> Figure:
+def copy_figure(table: pd.DataFrame, span: range) -> Figure:
     """A bar for each token that was predicted, labelled with the cache's likeliest slot."""
     shown = table[table["place"].between(span.start, span.stop - 1)]
     tokens, is_right = shown["token"].tolist(), (shown["token"] == shown["offered"]).to_numpy()
-    figure = new_figure(gate_figures.page_width(tokens), 3.6 + gate_figures.label_room(tokens))
+    figure = new_figure(page_width(tokens), 3.6 + label_room(tokens))
     axes, columns = figure.subplots(), np.arange(len(shown))
     for chosen, colour, name in ((is_right, COLOURS[0], "this"), (~is_right, "0.75", "another")):
         heights = shown["share"][chosen]
@@ -37,10 +37,10 @@ def copy_figure(table: pd.DataFrame, span: slice) -> Figure:
     offers = shown[["place", "share", "source", "offered"]].to_numpy()
     for column, (place, share, source, offered) in enumerate(offers):
         if offered:
-            word = gate_figures.visible(offered)[: gate_figures.LONGEST_LABEL]
+            word = visible(offered)[:LONGEST_LABEL]
             label = f" {word}, {place - source:,} back"
             axes.text(column, share, label, rotation=90, ha="center", va="bottom", fontsize=7)
     axes.set(ylabel="probability of copying", ylim=(0, 1.6), yticks=[0, 0.5, 1])
-    gate_figures.label_tokens(axes, tokens)
+    label_tokens(axes.xaxis, tokens, max(1, span.start), figure.get_figwidth() - 0.6)
     figure.legend(loc="outside upper center", ncols=2)
     return figure

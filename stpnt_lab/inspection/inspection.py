@@ -4,6 +4,7 @@ import io
 import os
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import cached_property, partial
 from pathlib import Path
 from typing import Any
 
@@ -15,101 +16,28 @@ from torch import nn
 
 from stpnt import Trace
 from stpnt.protocols import Scores
-from stpnt_lab import figures
 from stpnt_lab.experiments.base import Experiment, InspectOptions
+from stpnt_lab.figures import inches, style
 from stpnt_lab.files import remove_outputs, write
 from stpnt_lab.hardware import evaluating
-from stpnt_lab.inspection import copies, gate_figures, measures, ponder_figures
-from stpnt_lab.inspection.page import page_data
+from stpnt_lab.inspection import attention_figure, gate_figures, measures, ponder_figures
+from stpnt_lab.inspection.copies import copy_figure, copy_table
+from stpnt_lab.inspection.drawings import Drawing, Drawings
+from stpnt_lab.inspection.page import Pane, write_text_page
 from stpnt_lab.inspection.passages import Passage
+from stpnt_lab.inspection.reads import Reads, reads_around
+from stpnt_lab.inspection.token_axis import labels_that_fit
 from stpnt_lab.messages import UserError
-from stpnt_lab.pages import write_csv, write_page
+from stpnt_lab.pages import write_csv
 from stpnt_lab.reports.tables import Table
 
 SHOWN, MOST_SHOWN = 64, 400
 ARRAYS_VERSION = 1
 WEIGHTINGS = ("write_weights", "read_weights")
-CAPTIONS = {
-    "gates": "Every layer and head",
-    "layer": "Layer {}",
-    "memory": "Where layer {} writes and reads, at each ponder step",
-    "copies": "Where the cache copies from",
-    "difficulty": "Ponder steps against difficulty",
-    "articles": "λ around the start of an article",
-}
-FROZEN: dict[str, tuple[str, ...]] = {
-    "as trained": (),
-    "λ frozen": ("decay",),
-    "γ frozen": ("gain",),
-    "both frozen": ("decay", "gain"),
-}
-FROZEN_CACHE = {
-    "as trained": (),
-    "the cache's λ frozen": ("cache.decay",),
-    "the cache's γ frozen": ("cache.gain",),
-}
-
-
-@dataclass(frozen=True)
-class Inspection:
-    tokens: list[str]
-    arrays: measures.Arrays
-    """[tokens, heads] by name: `0.decay`, `0.gain`, `0.write`, `0.window`, ..."""
-    untrained: measures.Arrays
-    details: measures.Arrays
-    """The heavy entries of the trace, for the tokens shown: `0.read_weights`, ..."""
-    losses: Any
-    """Of predicting each token; None for a toy task."""
-    token_means: pd.DataFrame
-    worth: pd.DataFrame
-    """Scores with the gates frozen at their means."""
-    difficulty: pd.DataFrame
-    """Mean ponder steps at each level of difficulty."""
-    figures: dict[str, Figure]
-    notes: list[str]
-    copies: pd.DataFrame
-    """For each token, what a plastic cache offered in its place, and where from."""
-
-    @property
-    def figure(self) -> Figure:
-        return self.figures["gates"]
-
-    def summary(self) -> list[str]:
-        worth = self.worth.to_string(index=False, float_format="{:.4f}".format)
-        return [*self.notes, worth, ""] if len(self.worth) else self.notes
-
-    def save(self, folder: str | os.PathLike[str], title: str = "λ and γ") -> Path:
-        """Write the arrays, tables, figures and page, and return the path of the page."""
-        folder, buffer = Path(folder), io.BytesIO()
-        remove_outputs(folder, "layer-*", "memory-*", "articles", "worth", "difficulty", "copies")
-        stored: dict[str, Any] = dict(self.arrays)
-        stored |= {f"untrained.{name}": x for name, x in self.untrained.items()}
-        stored |= {f"shown.{name}": x for name, x in self.details.items()}
-        stored |= {"tokens": np.array(self.tokens), "format_version": np.array(ARRAYS_VERSION)}
-        stored |= {} if self.losses is None else {"loss": self.losses}
-        np.savez(buffer, **stored)
-        write(folder / "arrays.npz", buffer.getbuffer())
-        write_csv(folder / "tokens.csv", self.token_means)
-        for name, frame in (("difficulty", self.difficulty), ("copies", self.copies)):
-            if len(frame):
-                write_csv(folder / f"{name}.csv", frame)
-
-        caption = "Each head's λ or γ is held at its mean, with no retraining."
-        shown = self.worth.map(lambda x: f"{x:.4f}" if isinstance(x, float) else x)
-        worth = [Table("worth", "What the gates are worth", caption, shown, self.worth)]
-        for table in (worth := worth if len(self.worth) else []):
-            table.save(folder)
-        drawn = [
-            (_caption(name), figures.save(figure, folder, name))
-            for name, figure in self.figures.items()
-        ]
-        write_page(
-            folder / "text.html", "inspection.html", title=title, tables=worth, figures=drawn,
-            notes=self.notes,
-            data=page_data(self.tokens, self.arrays, self.untrained, self.losses, self.token_means),
-            min_count=_min_count(self.tokens), appendix=[],
-        )  # fmt: skip
-        return folder / "text.html"
+OPTIONAL_OUTPUTS = (
+    "gates", "attention", "layer-*", "memory-*", "articles", "worth", "difficulty", "heads",
+    "copies",
+)  # fmt: skip
 
 
 @dataclass(frozen=True)
@@ -126,90 +54,233 @@ class Subject:
     """What `score` reads, if that is not the passage. Its tokens then have no losses."""
 
 
+class Inspection:
+    """What a model did on a text. Each part is computed when it is first used."""
+
+    def __init__(
+        self, experiment: Experiment, model: Any, subject: Subject, options: InspectOptions
+    ) -> None:
+        self.experiment, self.model = experiment, model
+        self.subject, self.options = subject, options
+        self.span = shown_span(self.tokens, options)
+
+    @property
+    def tokens(self) -> list[str]:
+        """The text of each token."""
+        return self.subject.passage.tokens
+
+    @cached_property
+    def arrays(self) -> measures.Arrays:
+        """[tokens, heads] by name: `0.decay`, `0.gain`, `0.write`, `0.window`, ..."""
+        return self._measured(self._observed[1])
+
+    @cached_property
+    def untrained(self) -> measures.Arrays:
+        """The same for the model as it was before training."""
+        with torch.random.fork_rng(devices=[]):
+            torch.default_generator.manual_seed(self.experiment.config.seed)
+            fresh = self.experiment.build_model().to(next(self.model.parameters()).device)
+        return self._measured(self.subject.passage.observe(fresh)[1]) if self.arrays else {}
+
+    @cached_property
+    def details(self) -> measures.Arrays:
+        """The heavy entries of the trace, for the tokens shown: `0.read_weights`, ..."""
+        found = self.subject.passage.in_detail(self.model, self.span)
+        return {name: x.numpy() for name, x in found.items() if name not in self._observed[1]}
+
+    @property
+    def attention(self) -> measures.Arrays:
+        """By layer, [heads, t, s] for the tokens shown: the share of token s in what t reads."""
+        return self.reads.among(self.span)
+
+    @cached_property
+    def reads(self) -> Reads:
+        return reads_around(self.subject.passage, self.model, self.span)
+
+    @property
+    def losses(self) -> Any:
+        """Of predicting each token; None for a toy task."""
+        return None if self.subject.scored_passage else self._observed[0]
+
+    @cached_property
+    def heads(self) -> pd.DataFrame:
+        """Each head's half-life and its mean window, λ and γ. The longest memory is first."""
+        return measures.head_table(self.arrays)
+
+    @cached_property
+    def token_means(self) -> pd.DataFrame:
+        """Each token's mean of each measure, by layer and head."""
+        return measures.token_means(self.tokens, self.arrays, measures.least_count(self.tokens))
+
+    @cached_property
+    def worth(self) -> pd.DataFrame:
+        """Scores with the gates frozen at their means."""
+        scored = self.subject.scored_passage  # the gates' means, too, come from what is scored
+        trace = scored.observe(self.model)[1] if scored else self._observed[1]
+        return measures.worth(self.model, trace, self._score)
+
+    @cached_property
+    def difficulty(self) -> pd.DataFrame:
+        """Mean ponder steps at each level of difficulty."""
+        if not self._ponders:
+            return pd.DataFrame()
+        return self.subject.difficulty(lambda: self._score(self.model), self.arrays, self.losses)
+
+    @cached_property
+    def copies(self) -> pd.DataFrame:
+        """For each token, what a plastic cache offered in its place, and where from."""
+        return copy_table(self.tokens, self.arrays)
+
+    @cached_property
+    def figures(self) -> Drawings:
+        """A mapping from a name, such as `gates` or `attention`, to a matplotlib figure."""
+        return Drawings(self._drawings(), self.options)
+
+    @property
+    def figure(self) -> Figure:
+        """The figure of the gates, or else the first."""
+        if not self.figures:
+            raise UserError("there is no figure: no layer leaves a trace, or none was asked for")
+        return self.figures["gates" if "gates" in self.figures else next(iter(self.figures))]
+
+    @property
+    def notes(self) -> list[str]:
+        notes = [self.subject.note]
+        if not self.arrays:
+            notes.append("No layer leaves a trace, so there are no gates to show.")
+        elif not self._ponders and not measures.plastic_layers(self.model):
+            notes.append("The context window and frozen gates are for plastic attention only.")
+        if left_out := ", ".join(self.reads.left_out):
+            notes.append(f"No attention matrix gives the output of these layers: {left_out}.")
+        return notes
+
+    def summary(self) -> list[str]:
+        worth = self.worth.to_string(index=False, float_format="{:.4f}".format)
+        return [*self.notes, worth, ""] if len(self.worth) else self.notes
+
+    def save(self, folder: str | os.PathLike[str], title: str = "λ and γ") -> Path:
+        """Write the arrays, tables, figures and page, and return the path of the page."""
+        folder, drawings = Path(folder), self.figures  # a bad choice of figures removes nothing
+        remove_outputs(folder, *OPTIONAL_OUTPUTS)
+        self._save_arrays(folder / "arrays.npz")
+        write_csv(folder / "tokens.csv", self.token_means)
+        tables = {"heads": self.heads, "difficulty": self.difficulty, "copies": self.copies}
+        for name, frame in tables.items():
+            if len(frame):
+                write_csv(folder / f"{name}.csv", frame)
+
+        caption = "Each head's λ or γ is held at its mean, with no retraining."
+        shown = self.worth.map(lambda x: f"{x:.4f}" if isinstance(x, float) else x)
+        worth = [Table("worth", "What the gates are worth", caption, shown, self.worth)]
+        for table in (worth := worth if len(self.worth) else []):
+            table.save(folder)
+        untrained = measures.by_layer(self.untrained, "relative_write")
+        pane = self.pane("", {f"{layer}.untrained": x for layer, x in untrained.items()})
+        path = folder / "text.html"
+        write_text_page(path, title, self.notes, [pane], worth, drawings.save(folder))
+        return path
+
+    def pane(self, name: str, more: measures.Arrays, bounds: Any = None) -> Pane:
+        """This run's part of a page, with `more` arrays to colour the text by."""
+        arrays = self.arrays | more
+        if self.losses is not None:
+            arrays["loss"] = self.losses[:, None]
+        return Pane(
+            name, self.tokens, np.arange(len(self.tokens) + 1) if bounds is None else bounds,
+            arrays, self.reads, self.span, self.heads, self.token_means,
+            line_length=self.subject.passage.reset_every if self.losses is None else None,
+        )  # fmt: skip
+
+    @cached_property
+    def _observed(self) -> tuple[Any, Trace]:
+        return self.subject.passage.observe(self.model)
+
+    @property
+    def _ponders(self) -> bool:
+        return bool(measures.by_layer(self.arrays, "ponder_steps"))
+
+    def _measured(self, trace: Trace) -> measures.Arrays:
+        passage = self.subject.passage
+        found = measures.measures(trace, passage.reset_every)
+        return {name: values[passage.lead :] for name, values in found.items()}
+
+    def _score(self, model: nn.Module) -> Scores:
+        with evaluating(model):
+            return self.subject.score(model)
+
+    def _save_arrays(self, path: Path) -> None:
+        stored: dict[str, Any] = dict(self.arrays)
+        stored |= {f"untrained.{name}": x for name, x in self.untrained.items()}
+        stored |= {f"shown.{name}": x for name, x in self.details.items()}
+        stored |= {f"shown.{layer}.attention": x for layer, x in self.attention.items()}
+        stored |= {"tokens": np.array(self.tokens), "format_version": np.array(ARRAYS_VERSION)}
+        stored |= {} if self.losses is None else {"loss": self.losses}
+        np.savez(buffer := io.BytesIO(), **stored)
+        write(path, buffer.getbuffer())
+
+    def _drawings(self) -> dict[str, Drawing]:
+        tokens, arrays, span = self.tokens, self.arrays, self.span
+        shown, found = tokens[span.start : span.stop], {}
+        for layer, steps in measures.by_layer(arrays, "ponder_steps").items():
+            names = {name: f"{layer}.{name}" for name in WEIGHTINGS}
+            if own := {name: self.details[x] for name, x in names.items() if x in self.details}:
+                taken = steps[span, 0].astype(int)
+                found[f"memory-{layer}"] = Drawing(
+                    f"Where layer {layer} writes and reads, at each ponder step",
+                    partial(ponder_figures.weightings, shown, span.start, taken, own),
+                )
+        if arrays:
+            draw = partial(gate_figures.overview, tokens, arrays, span)
+            found["gates"] = Drawing("Every layer and head", draw)
+        heads = attention_figure.chosen_heads(self.attention, self.options.heads)
+        if heads:
+            found["attention"] = Drawing(
+                "What each head reads",
+                partial(self._draw_attention, heads),
+                is_main=not arrays or bool(self.options.heads),
+            )
+        for layer in filter(None, dict.fromkeys(name.rpartition(".")[0] for name in arrays)):
+            caption = measures.layer_name(layer).capitalize()
+            found[f"layer-{layer}"] = Drawing(caption, partial(self._draw_layer, layer), False)
+        if len(self.copies) and span.stop > 1:  # the first token was not predicted from this text
+            draw = partial(copy_figure, self.copies, span)
+            found["copies"] = Drawing("Where the cache copies from", draw)
+        if self._ponders:
+            found["difficulty"] = Drawing(
+                "Ponder steps against difficulty",
+                lambda: ponder_figures.against_difficulty(self.difficulty),
+            )
+        if measures.by_layer(arrays, "decay") and len(starts := measures.article_starts(tokens)):
+            draw = partial(gate_figures.around_articles, arrays, starts)
+            found["articles"] = Drawing("λ around the start of an article", draw)
+        return found
+
+    def _draw_attention(self, heads: list[tuple[str, int]]) -> Figure:
+        shown = self.tokens[self.span.start : self.span.stop]
+        return attention_figure.attention(
+            shown, self.span.start, self.attention, self.reads.softmax, heads,
+            may_shorten=self.options.shown is None,
+        )  # fmt: skip
+
+    def _draw_layer(self, layer: str) -> Figure:
+        return gate_figures.one_layer(self.tokens, self.arrays, self.untrained, layer, self.span)
+
+
 def inspect_subject(
     experiment: Experiment, subject: Subject, options: InspectOptions
 ) -> Inspection:
-    passage, tokens = subject.passage, subject.passage.tokens
+    return Inspection(experiment, experiment.load_model(), subject, options)
+
+
+def shown_span(tokens: list[str], options: InspectOptions) -> range:
+    """The tokens in the figures. For a paper, by default no more than can be named legibly."""
     start, shown = options.start, SHOWN if options.shown is None else options.shown
     if not 0 <= start < len(tokens) or not 1 <= shown <= MOST_SHOWN:
         raise UserError(
             f"start must be below the {len(tokens):,} tokens read, and shown 1 to {MOST_SHOWN}"
         )
-    span = slice(start, min(start + shown, len(tokens)))
-
-    def measured(trace: Trace) -> measures.Arrays:
-        found = measures.measures(trace, passage.reset_every)
-        return {name: values[passage.lead :] for name, values in found.items()}
-
-    def scores_of(model: nn.Module) -> Scores:
-        with evaluating(model):
-            return subject.score(model)
-
-    model = experiment.load_model()
-    losses, trace = passage.observe(model)
-    if not (arrays := measured(trace)):
-        folder = experiment.run.folder
-        raise UserError(f"no layer of {folder} leaves a trace, so there is nothing to show")
-    with torch.random.fork_rng(devices=[]):
-        torch.default_generator.manual_seed(experiment.config.seed)
-        fresh = experiment.build_model().to(next(model.parameters()).device)
-    untrained = measured(passage.observe(fresh)[1])
-    in_detail = passage.in_detail(model, range(len(tokens))[span])
-    details = {name: x.numpy() for name, x in in_detail.items() if name not in trace}
-
-    if subject.scored_passage:  # the gates' means, too, come from what is scored
-        losses, trace = None, subject.scored_passage.observe(model)[1]
-    worth, notes, difficulty = _worth(model, trace, scores_of), [subject.note], pd.DataFrame()
-    if measures.by_layer(arrays, "ponder_steps"):
-        difficulty = subject.difficulty(lambda: scores_of(model), arrays, losses)
-    elif worth.empty:
-        notes.append("The context window and frozen gates are for plastic attention layers only.")
-
-    means = measures.token_means(tokens, arrays, _min_count(tokens))
-    drawn = _draw(tokens, arrays, untrained, details, difficulty, span)
-    copied = copies.copy_table(tokens, arrays)
-    if len(copied) and span.stop > 1:  # the first token was not predicted from this text
-        with figures.style():
-            drawn["copies"] = copies.copy_figure(copied, span)
-    return Inspection(
-        tokens, arrays, untrained, details, losses, means, worth, difficulty, drawn, notes, copied
-    )
-
-
-def _caption(figure: str) -> str:
-    kind, _, layer = figure.partition("-")
-    return CAPTIONS[kind].format(layer)
-
-
-def _min_count(tokens: list[str]) -> int:
-    return min(20, 1 + len(tokens) // 2000)
-
-
-def _worth(model: Any, trace: Trace, scores: Callable[[Any], Scores]) -> Any:
-    cases = dict(FROZEN) if measures.plastic_layers(model) else {}
-    if "cache.decay" in trace:
-        cases |= FROZEN_CACHE
-    rows = []
-    for name, frozen in cases.items():
-        result = scores(measures.with_frozen_gates(model, trace, frozen))
-        keys = ("loss", "accuracy" if "accuracy" in result else "perplexity")
-        rows.append({"gates": name} | {key: result[key] for key in keys})
-    return pd.DataFrame(rows)
-
-
-@figures.style()
-def _draw(
-    tokens: list[str], arrays: Any, untrained: Any, details: Any, difficulty: Any, span: slice
-) -> dict[str, Figure]:
-    drawn = {"gates": gate_figures.overview(tokens, arrays, span)}
-    for layer in filter(None, dict.fromkeys(name.rpartition(".")[0] for name in arrays)):
-        drawn[f"layer-{layer}"] = gate_figures.one_layer(tokens, arrays, untrained, layer, span)
-        own = {n: details[f"{layer}.{n}"] for n in WEIGHTINGS if f"{layer}.{n}" in details}
-        if own and f"{layer}.ponder_steps" in arrays:
-            steps = arrays[f"{layer}.ponder_steps"][span, 0].astype(int)
-            drawn[f"memory-{layer}"] = ponder_figures.weightings(tokens[span], steps, own)
-    if len(difficulty):
-        drawn["difficulty"] = ponder_figures.against_difficulty(difficulty)
-    if measures.by_layer(arrays, "decay") and len(starts := measures.article_starts(tokens)):
-        drawn["articles"] = gate_figures.around_articles(arrays, starts)
-    return drawn
+    if (width := inches(options.width)) and options.shown is None:
+        with style(width):
+            room = width - gate_figures.MARGINS
+            shown = min(shown, labels_that_fit(tokens[start : start + shown], room))
+    return range(start, min(start + shown, len(tokens)))

@@ -2,7 +2,7 @@
 
 import copy
 import re
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
@@ -14,8 +14,31 @@ from torch import Tensor, nn
 from stpnt import CachedModel, LanguageModel, State, Trace
 from stpnt.layers import PlasticAttention
 from stpnt.ops import plastic_attention
+from stpnt.protocols import Scores
 
 type Arrays = dict[str, NDArray[Any]]
+
+TITLES = {
+    "decay": "λ, how much stays",
+    "relative_gain": "γ over its head's mean",
+    "relative_write": "write strength over its head's mean",
+    "window": "context window (tokens)",
+    "ponder_steps": "ponder steps",
+    "share": "probability of copying the next token",
+    "distance": "tokens back to the likeliest copy",
+}
+FROZEN: dict[str, tuple[str, ...]] = {
+    "as trained": (),
+    "λ frozen": ("decay",),
+    "γ frozen": ("gain",),
+    "both frozen": ("decay", "gain"),
+}
+FROZEN_CACHE = {
+    "as trained": (),
+    "the cache's λ frozen": ("cache.decay",),
+    "the cache's γ frozen": ("cache.gain",),
+}
+RAW = ("gain", "write")  # shown in their relative form
 
 # Between blank lines: the key of a sports table has lines such as " = Goals ; A = " too.
 ARTICLE_TITLE = re.compile(r"\n ?\n ?= [^=\n][^\n]* = ?(?=\n ?\n)")
@@ -63,9 +86,50 @@ def measures(trace: Trace, reset_every: int | None) -> Arrays:
     return {name: value.numpy() for name, value in found.items()}
 
 
+def half_life(decay: Any) -> Any:
+    """The tokens after which half is left, if λ stays as it is. From λ = 1 on it is infinite."""
+    with np.errstate(divide="ignore"):
+        return np.log(2) / np.abs(np.log(np.minimum(np.abs(decay), 1, dtype=np.float64)))
+
+
+def head_table(arrays: Arrays) -> pd.DataFrame:
+    """A row for each head that has a λ, with the longest half-life first."""
+    parts = []
+    for layer, decay in by_layer(arrays, "decay").items():
+        # The λs multiply, so it is their geometric mean that says how fast the state fades.
+        log_decay = np.log(np.abs(decay).clip(np.finfo(np.float32).tiny), dtype=np.float64)
+        part = {"layer": layer, "head": np.arange(decay.shape[1])}
+        part["half_life"] = half_life(np.exp(log_decay.mean(0)))
+        for name in ("window", "decay", "gain"):
+            if (values := arrays.get(f"{layer}.{name}")) is not None:
+                part[name] = values.mean(0, dtype=np.float64)
+        parts.append(pd.DataFrame(part))
+    if not parts:
+        return pd.DataFrame()
+    return pd.concat(parts).sort_values(
+        "half_life", ascending=False, kind="stable", ignore_index=True
+    )
+
+
 def by_layer(arrays: Arrays, measure: str) -> Arrays:
     parts = ((*name.rpartition(".")[::2], value) for name, value in arrays.items())
     return {layer: value for layer, own, value in parts if own == measure}
+
+
+def measures_in(arrays: Arrays) -> list[str]:
+    names = dict.fromkeys(name.rpartition(".")[2] for name in arrays)
+    hidden = [*RAW, "penalty"] if "ponder_steps" in names else RAW  # it would say the same again
+    return [name for name in TITLES | names if name in names and name not in hidden]
+
+
+def layer_name(layer: str) -> str:
+    return f"layer {layer}" if layer[:1].isdigit() else layer or "all"
+
+
+def visible(token: str) -> str:
+    """A token as a label, where white space and control characters would not show."""
+    shown = token.strip(" ") or "␣" * len(token)
+    return "".join(c if c.isprintable() else "↵" if c == "\n" else repr(c)[1:-1] for c in shown)
 
 
 class _FrozenGate(nn.Module):
@@ -80,6 +144,19 @@ class _FrozenGate(nn.Module):
         if self.gain is not None:
             gain = self.gain.to(x.device).expand(*x.shape[:2], -1)
         return log_decay, gain, state
+
+
+def worth(model: Any, trace: Trace, score: Callable[[Any], Scores]) -> pd.DataFrame:
+    """The model's scores with its gates frozen at their means in `trace`."""
+    cases = dict(FROZEN) if plastic_layers(model) else {}
+    if "cache.decay" in trace:
+        cases |= FROZEN_CACHE
+    rows = []
+    for name, frozen in cases.items():
+        result = score(with_frozen_gates(model, trace, frozen))
+        keys = ("loss", "accuracy" if "accuracy" in result else "perplexity")
+        rows.append({"gates": name} | {key: result[key] for key in keys})
+    return pd.DataFrame(rows)
 
 
 def with_frozen_gates(model: LanguageModel, trace: Trace, names: Sequence[str]) -> LanguageModel:
@@ -100,6 +177,11 @@ def with_frozen_gates(model: LanguageModel, trace: Trace, names: Sequence[str]) 
 def plastic_layers(model: Any) -> dict[int, PlasticAttention]:
     layers = (getattr(block, "layer", block) for block in model.stack.blocks)
     return {depth: x for depth, x in enumerate(layers) if isinstance(x, PlasticAttention)}
+
+
+def least_count(tokens: Sequence[str]) -> int:
+    """How often a token must come for its mean to be worth ranking."""
+    return min(20, 1 + len(tokens) // 2000)
 
 
 def token_means(tokens: Sequence[str], arrays: Arrays, min_count: int) -> pd.DataFrame:

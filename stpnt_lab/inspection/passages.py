@@ -1,6 +1,6 @@
 """What `stpnt inspect` reads, and a model's traces of it."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from itertools import pairwise
 from pathlib import Path
@@ -9,8 +9,9 @@ from typing import Any
 import numpy as np
 import torch
 from numpy.typing import NDArray
+from torch import Tensor
 
-from stpnt import Trace, detailed_traces
+from stpnt import State, Trace, detailed_traces
 from stpnt_lab.experiments.base import InspectOptions
 from stpnt_lab.hardware import evaluating
 from stpnt_lab.messages import UserError
@@ -54,26 +55,29 @@ class Passage:
 
     def in_detail(self, model: Any, span: range) -> Trace:
         """The trace of some tokens, with its heavy entries."""
-        start, stop = span.start + self.lead, span.stop + self.lead
+        traces = []
+        with evaluating(model):
+            for x, state in self.pieces(model, span.start + self.lead, span.stop + self.lead):
+                with detailed_traces():
+                    traces.append(model.features(x, state)[2])
+        return {name: torch.cat([t[name][0].cpu() for t in traces]) for name in traces[0]}
+
+    def pieces(self, model: Any, start: int, stop: int) -> Iterator[tuple[Tensor, State]]:
+        """Part of the stream, cut at each reset: every piece [1,T,...] and the state before it."""
         period = self.reset_every or len(self.stream)
         begin = start - start % period
         resets = set(range(begin, stop, period))
         if self.reset_at is not None:
             resets |= set(begin + np.flatnonzero(self.stream[begin:stop] == self.reset_at))
-        cuts = sorted({*resets, *range(begin, start, TRACING_BLOCK), start, stop})
-        stream, state, traces = self._on_device(model), None, []
-        with evaluating(model):
-            for first, end in pairwise(cuts):
-                state = None if first in resets else state
-                if first < start:
-                    state = model.features(stream[None, first:end], state)[1]
-                    continue
-                with detailed_traces():
-                    _, state, trace = model.features(stream[None, first:end], state)
-                traces.append(trace)
-        return {name: torch.cat([t[name][0].cpu() for t in traces]) for name in traces[0]}
+        begin = max(reset for reset in resets if reset <= start)
+        stream, state = self._on_device(model)[None], None
+        for first, end in pairwise([*range(begin, start, TRACING_BLOCK), start]):
+            state = model.features(stream[:, first:end], state)[1]
+        for first, end in pairwise([start, *sorted(x for x in resets if x > start), stop]):
+            yield stream[:, first:end], state
+            state = None
 
-    def _on_device(self, model: Any) -> torch.Tensor:
+    def _on_device(self, model: Any) -> Tensor:
         return torch.from_numpy(self.stream).to(next(model.parameters()).device)
 
 

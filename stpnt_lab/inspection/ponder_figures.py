@@ -9,8 +9,8 @@ from matplotlib.figure import Figure
 
 from stpnt.protocols import Scores
 from stpnt_lab.figures import COLOURS, new_figure
-from stpnt_lab.inspection.gate_figures import label_room, label_tokens, page_width
 from stpnt_lab.inspection.measures import Arrays, by_layer
+from stpnt_lab.inspection.token_axis import label_room, label_tokens, page_width
 
 MOST_HEADS, MOST_ROWS, MOST_TICKS = 4, 64, 16
 LOSS_BANDS = 10
@@ -64,7 +64,7 @@ def against_difficulty(difficulty: pd.DataFrame) -> Figure:
     return figure
 
 
-def weightings(tokens: Sequence[str], steps: Any, details: Mapping[str, Any]) -> Figure:
+def weightings(tokens: Sequence[str], first: int, steps: Any, details: Mapping[str, Any]) -> Figure:
     """A panel for each head, with a column for each ponder step and a line for each memory row.
 
     `steps` is [tokens], and each of `details` is [tokens, cap, heads, rows].
@@ -94,8 +94,8 @@ def weightings(tokens: Sequence[str], steps: Any, details: Mapping[str, Any]) ->
         axes.set(ylabel="memory row", ylim=lines[[-1, 0]])
         axes.set_title(title, loc="left")
         axes.tick_params(axis="x", length=0)
-    label_tokens(panels[-1], tokens)
+    label_tokens(panels[-1].xaxis, tokens, first, figure.get_figwidth() - 1.1)
     figure.colorbar(mesh, ax=list(panels), pad=0.01, aspect=10 * len(heads), label="weight")
     if len(rows) < len(peaks):
-        figure.suptitle(f"The {len(rows)} rows of {len(peaks):,} with the highest weights.", size=9)
+        figure.suptitle(f"The {len(rows)} rows of {len(peaks):,} with most weight.", size="medium")
     return figure

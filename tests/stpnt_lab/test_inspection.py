@@ -1,14 +1,15 @@
-import base64
-import json
 import re
 from pathlib import Path
 
 import numpy as np
 import pytest
 import torch
+from matplotlib.text import Text
 
 import stpnt_lab
+from stpnt.attention_matrix import implied_attention
 from stpnt_lab import UserError
+from stpnt_lab.cli import main
 from stpnt_lab.inspection import measures
 
 TEXT = "apple apple\ndwarf dwarf\n" * 10
@@ -92,21 +93,79 @@ def test_freezing_a_constant_gate_changes_nothing(decay, train):
     assert found.arrays["1.window"].max() < 24
 
 
-def test_tokens_stay_text_and_the_page_holds_the_arrays(train):
-    words = "<unk> $x$ </script><script>alert(1)</script> $\\bad{$ =1+1 猫 \x1b[2J"
-    Path("odd.txt").write_text(f"{words}\n" * 200, "utf-8")
-    run = train("task.path=odd.txt", "task.tokenizer=word")
-    found = stpnt_lab.inspect(run, file="odd.txt")
-    page = found.save("out").read_text("utf-8")
-    assert page.count("<script") == page.count("</script>") == 2
-    data = json.loads(re.search(r'type="application/json">(.*?)</script>', page)[1])
-    assert "".join(data["vocabulary"][n] for n in data["ids"][:8]) == f" {words}\n"
-    assert "$\\bad{$" in [label.get_text() for label in found.figure.axes[0].get_xticklabels()]
-    assert ",' =1+1," in Path("out/tokens.csv").read_text("utf-8")
+def test_the_table_of_heads_multiplies_the_decays():
+    decay = np.array([[0.5, 0.25, 1, 0], [0.5, 1, 1, 1]], np.float32)
+    decay = np.column_stack([decay, [0.99, 0.99]])
+    table = measures.head_table({"0.decay": decay})
+    assert table["head"].tolist() == [2, 4, 0, 1, 3]
+    assert table["half_life"].tolist() == pytest.approx([np.inf, 68.97, 1, 1, 0], abs=0.02)
 
-    view = next(v for v in data["views"] if v["measure"].startswith("λ") and v["head"] == "2")
-    values = view["low"] + view["step"] * np.frombuffer(base64.b64decode(view["values"]), "<u2")
-    np.testing.assert_allclose(values, np.load("out/arrays.npz")["0.decay"][:, 2], atol=1e-4)
+
+@pytest.mark.parametrize("carried", [False, True])
+def test_attention_is_the_models_own_from_where_its_state_began(train, carried):
+    run = train("model.layers=[stpnt-context,softmax]", f"train.carry_state={carried}")
+    found = stpnt_lab.inspect(run, TEXT * 2, start=245, shown=15)
+    model, tokenizer = stpnt_lab.load(run)
+    # A line end leads the text, so token 245 is at 246. The state is reset every 24 tokens.
+    begin = 0 if carried else 240
+    ids = torch.tensor([tokenizer.lead + tokenizer.encode(TEXT * 2)])[:, begin:261]
+    for depth, whole in enumerate(implied_attention(model, ids).values()):
+        weights = whole.weights[0, :, -15:]
+        held = weights[..., 46:] if carried else weights  # 200 tokens before the first shown
+        wanted = weights[..., -15:] / held.abs().sum(-1, keepdim=True)
+        np.testing.assert_allclose(found.attention[str(depth)], wanted, atol=1e-5)
+    titles = [axes.get_title() for axes in found.figures["attention"].axes]
+    assert {"layer 0, head 3 (implied)", "layer 1, head 0 (softmax)"} < set(titles)
+
+
+@pytest.mark.parametrize(("width", "inches"), [("column", 3.25), ("page", 6.75)])
+def test_figures_for_a_paper(trained_run, width, inches):
+    found = stpnt_lab.inspect(trained_run, TEXT, width=width, heads=["0.1"])
+    found.save("out")
+    assert set(found.figures) == {"gates", "attention", "layer-0"}
+    for name, figure in found.figures.items():
+        pdf = Path(f"out/{name}.pdf").read_bytes()
+        assert float(re.search(rb"/MediaBox \[ 0 0 ([\d.]+)", pdf)[1]) == 72 * inches
+        assert b"/FontFile2" in pdf and b"/Type3" not in pdf
+        texts = [x for x in figure.findobj(Text) if x.get_visible() and x.get_text()]
+        assert min(text.get_fontsize() for text in texts) >= 7
+        assert "".join(x.get_text() for x in texts).count("apple␣apple↵dwarf")
+
+
+def test_0_99_and_0_9999_are_far_apart_in_colour():
+    from stpnt_lab.inspection.gate_figures import overview
+
+    decay = np.array([[0.5], [0.99], [0.9999], [1], [1.01]])
+    mesh = overview(list("abcde"), {"0.decay": decay}, range(5)).axes[0].collections[0]
+    half, two_nines, four_nines, one, grows = mesh.norm(mesh.get_array().flatten())
+    assert two_nines - half > 0.35 and four_nines - two_nines > 0.35
+    assert four_nines < one < 1 < grows
+
+
+def test_the_command_draws_what_is_asked_and_leaves_no_older_figure(trained_run):
+    def drawn(*options):
+        with pytest.raises(SystemExit, match="0"):
+            main(["inspect", str(trained_run.folder), "--tokens", "9", "--out", "out", *options])
+        return {path.name for path in Path("out").glob("*.p[nd][gf]")}
+
+    assert drawn("--figures", "layer") == {"layer-0.png", "layer-0.pdf"}
+    assert drawn() == {"gates.png"}
+    assert drawn("--figures", "none") == set()
+    assert np.load("out/arrays.npz")["shown.0.attention"].shape == (4, 9, 9)
+
+
+@pytest.mark.parametrize(
+    ("options", "message"),
+    [
+        ({"width": "wide"}, "column, page, or 2 to 20 inches"),
+        ({"figures": ["memory"]}, "choose from main, all, none, gates"),
+        ({"heads": ["0.4"]}, "there are 0.0 to 0.3"),
+    ],
+)
+def test_a_bad_choice_of_figures_is_named_and_writes_nothing(trained_run, options, message):
+    with pytest.raises(UserError, match=message):
+        stpnt_lab.inspect(trained_run, TEXT, **options).save("out")
+    assert not Path("out").exists()
 
 
 def test_any_layer_that_leaves_a_trace_and_a_toy_task():
@@ -120,7 +179,9 @@ def test_any_layer_that_leaves_a_trace_and_a_toy_task():
 
 
 def test_a_model_without_a_trace_and_an_empty_text_are_named(train, trained_run):
+    found = stpnt_lab.inspect(train("model.layers=[gru]"))
+    assert "No layer leaves a trace" in found.save("out").read_text("utf-8")
     with pytest.raises(UserError, match="leaves a trace"):
-        stpnt_lab.inspect(train("model.layers=[gru]"))
+        assert found.figure
     with pytest.raises(UserError, match="this text has 0"):
         stpnt_lab.inspect(trained_run, "")

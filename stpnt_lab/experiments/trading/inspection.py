@@ -19,7 +19,8 @@ from stpnt_lab.experiments.trading.desk import Session
 from stpnt_lab.experiments.trading.prices import bar_after, bar_at
 from stpnt_lab.hardware import evaluating
 from stpnt_lab.inspection import measures
-from stpnt_lab.inspection.gate_figures import MOST_LINES, TITLES, measures_in
+from stpnt_lab.inspection.gate_figures import MOST_LINES
+from stpnt_lab.inspection.measures import TITLES, measures_in
 from stpnt_lab.messages import UserError, suggest
 from stpnt_lab.pages import write_csv, write_page
 from trading.market.prices.errors import spell
