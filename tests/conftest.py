@@ -62,7 +62,10 @@ def browser():
         "--host-resolver-rules=MAP * ~NOTFOUND, EXCLUDE 127.0.0.1, EXCLUDE localhost",
     ]
     with sync_playwright() as playwright:
-        yield playwright.chromium.launch(executable_path=chromium, args=offline)
+        # Without WebGL, TensorBoard draws its curves sooner, and as SVG that a test can find.
+        yield playwright.chromium.launch(
+            executable_path=chromium, args=[*offline, "--disable-3d-apis"]
+        )
 
 
 @pytest.fixture

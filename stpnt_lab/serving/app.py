@@ -1,14 +1,15 @@
 """The site: an index of the runs, their pages, and TensorBoard. It writes nothing in the folder."""
 
 from pathlib import Path
-from typing import Any
 
-from flask import Flask, Response, abort, render_template, send_file
+from flask import Flask, Response, abort, render_template, request, send_file
+from flask.typing import ResponseReturnValue
 
 from stpnt_lab.messages import UserError, note
 from stpnt_lab.serving import tree
 from stpnt_lab.serving.accounts import Accounts
-from stpnt_lab.serving.board import PREFIX, Board
+from stpnt_lab.serving.board import Board, Scope
+from stpnt_lab.serving.index import read_index
 from stpnt_lab.serving.login import require_login
 from stpnt_lab.serving.mail import Mailer
 
@@ -44,7 +45,8 @@ def build_app(folder: Path, https: bool = False) -> Flask:
 
     @app.get("/")
     def index() -> str:
-        return render_template("runs.html", title=root.name, listed=tree.listing(root))
+        sweeps, runs = read_index(root)
+        return render_template("runs.html", title=root.name, sweeps=sweeps, runs=runs, Scope=Scope)
 
     @app.get("/pages/<path:name>")
     def page(name: str) -> Response:
@@ -57,10 +59,23 @@ def build_app(folder: Path, https: bool = False) -> Flask:
         response.headers["Content-Security-Policy"] = REPORT_POLICY
         return response
 
-    @app.route(f"{PREFIX}/", methods=["GET", "POST"])
-    @app.route(f"{PREFIX}/<path:rest>", methods=["GET", "POST"])
-    def tensorboard(rest: str = "") -> Any:
-        return board.current()
+    @app.get("/tensorboard/", defaults={"scope": ""})
+    @app.get("/curves/<scope>/")
+    def curves(scope: str) -> ResponseReturnValue:
+        """TensorBoard's own page, with our bar on top."""
+        response = board.answer(scope, "", request.environ)
+        response.data += render_template("curves.html", curves=board.curves(scope)).encode()
+        return response
+
+    @app.route("/tensorboard/<path:rest>", methods=["GET", "POST"], defaults={"scope": ""})
+    @app.route("/curves/<scope>/<path:rest>", methods=["GET", "POST"])
+    def tensorboard(scope: str, rest: str) -> ResponseReturnValue:
+        return board.answer(scope, rest, request.environ)
+
+    @app.get("/curves.js")
+    def curves_script() -> Response:
+        """TensorBoard's content security policy allows no inline script."""
+        return Response(render_template("curves.js"), mimetype="text/javascript")
 
     @app.errorhandler(UserError)
     def tell_the_owner(error: UserError) -> tuple[str, int]:

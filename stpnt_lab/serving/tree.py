@@ -5,16 +5,15 @@ import os
 import re
 import stat
 from collections.abc import Iterator
-from dataclasses import dataclass, field
 from pathlib import Path, PurePosixPath
-from typing import BinaryIO
+from typing import Any, BinaryIO
 
 from stpnt_lab.messages import UserError
-from stpnt_lab.runs.folder import FORMAT_VERSION, refuse_later_format
-from stpnt_lab.runs.results import headline, status_of
+from stpnt_lab.runs import heartbeat
+from stpnt_lab.runs.folder import refuse_later_format
 
-KINDS = {"run.json": "run", "sweep.json": "sweep"}
-LONGEST_RESULTS = 2**24
+TOP = PurePosixPath()
+LONGEST_JSON = 2**26
 NOT_UTF8 = re.compile("[\ud800-\udfff]")
 
 
@@ -35,61 +34,43 @@ def open_inside(root: Path, name: str) -> BinaryIO:
         os.close(descriptor)
 
 
-def files(root: Path, folder: str = "") -> Iterator[tuple[PurePosixPath, os.DirEntry[str]]]:
-    """All but the folders, each with its path from the root. Hidden folders are left out."""
+def files(
+    root: Path, within: PurePosixPath = TOP, folder: PurePosixPath = TOP
+) -> Iterator[tuple[PurePosixPath, os.DirEntry[str]]]:
+    """All but the folders, each with its path from the root. Hidden folders are left out.
+
+    A visitor chooses `within`, so it is never opened: it only prunes the walk from the root.
+    """
     try:
         entries = sorted(os.scandir(root / folder), key=lambda entry: entry.name)
     except OSError:  # removed meanwhile, or not ours to read
         return
-    for entry in (entry for entry in entries if not NOT_UTF8.search(entry.name)):
-        name = f"{folder}{entry.name}"
+    next_parts = within.parts[len(folder.parts) :]
+    for entry in entries:
+        if NOT_UTF8.search(entry.name) or (next_parts and entry.name != next_parts[0]):
+            continue
         if not entry.is_dir(follow_symlinks=False):
-            yield PurePosixPath(name), entry
+            if not next_parts:
+                yield folder / entry.name, entry
         elif not entry.name.startswith("."):
-            yield from files(root, f"{name}/")
+            yield from files(root, within, folder / entry.name)
 
 
-@dataclass
-class Listed:
-    name: str
-    kind: str
-    status: str = ""
-    score: str = ""
-    pages: dict[str, str] = field(default_factory=dict)
-    """From a label to a path."""
-
-    @property
-    def pattern(self) -> str:
-        """For TensorBoard's filter: this folder and all below it."""
-        return "" if self.name == "." else f"^{re.escape(self.name)}(/|$)"
+def read_json(root: Path, path: PurePosixPath, latest_format: int) -> dict[str, Any]:
+    with open_inside(root, str(path)) as file:
+        content: dict[str, Any] = json.loads(file.read(LONGEST_JSON))
+    refuse_later_format(root / path, content["format_version"], latest_format)
+    return content
 
 
-def listing(root: Path) -> list[Listed]:
-    paths = [path for path, entry in files(root) if entry.is_file(follow_symlinks=False)]
-    found = {x.parent: Listed(str(x.parent), KINDS[x.name]) for x in paths if x.name in KINDS}
-    for page in (path for path in paths if path.suffix == ".html"):
-        if owner := next((found[folder] for folder in page.parents if folder in found), None):
-            inner = page.relative_to(owner.name)
-            owner.pages[str(inner.parent if inner.parent.name else inner)] = str(page)
-    failed = {path.with_suffix("") for path in paths if path.suffix == ".error"}  # in a sweep
-    for folder, entry in found.items():
-        if entry.kind == "run":
-            results = str(folder / "results.json")
-            entry.status, entry.score = _outcome(root, results, has_error=folder in failed)
-    return [found[folder] for folder in sorted(found)]
-
-
-def _outcome(root: Path, name: str, has_error: bool) -> tuple[str, str]:
-    """Never the test score: a glance at the index should not choose a model."""
+def heartbeat_in(root: Path, folder: PurePosixPath) -> heartbeat.Heartbeat | None:
     try:
-        with open_inside(root, name) as file:
-            results = json.loads(file.read(LONGEST_RESULTS))
-        refuse_later_format(root, results["format_version"], FORMAT_VERSION)
-        score = headline(results) if results["status"] == "finished" else ""
-        return status_of(results, has_error), score
-    except FileNotFoundError:
-        return status_of(None, has_error).replace("pending", "unfinished"), ""
-    except UserError:
-        return "needs a newer stpnt", ""
-    except Exception:  # one damaged run must not take the index down
-        return "unreadable", ""
+        with open_inside(root, str(folder / heartbeat.FILE)) as file:
+            return heartbeat.listen(file)
+    except OSError:
+        return None
+
+
+def status_after(error: Exception) -> str:
+    """Of a folder that could not be read, which must not take the index down."""
+    return "needs a newer stpnt" if isinstance(error, UserError) else "unreadable"

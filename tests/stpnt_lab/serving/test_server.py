@@ -1,21 +1,38 @@
-"""The command itself, on a real port."""
+"""The command itself, on a real port, and behind nginx."""
 
 import os
+import re
 import shutil
 import signal
 import socket
 import subprocess
 import sys
+import time
 from contextlib import contextmanager
+from pathlib import Path
 
 import pytest
 import requests
-from playwright.sync_api import expect, sync_playwright
+import urllib3
+from playwright.sync_api import expect
 
 import stpnt_lab
+from stpnt_lab.serving.sessions import Sessions
 
 STPNT = [sys.executable, "-m", "stpnt_lab"]
-CHROMIUM = shutil.which("chromium") or shutil.which("chromium-browser")
+NGINX = shutil.which("nginx") or shutil.which("/usr/sbin/nginx")
+TAGS = "data/plugin/timeseries/tags"
+MANUAL = Path(__file__).parents[3] / "docs" / "serving.md"
+# What a distribution's nginx.conf puts around a site, with every path in the working folder.
+NGINX_CONF = """
+daemon off; master_process off; pid nginx.pid; events {}
+http {
+    access_log off;
+    client_body_temp_path temp; proxy_temp_path temp;
+    fastcgi_temp_path temp; uwsgi_temp_path temp; scgi_temp_path temp;
+    include site.conf;
+}
+"""
 
 
 @contextmanager
@@ -50,46 +67,108 @@ def test_https_with_a_silent_client_connected(served, ada, inbox, authority):
         assert cookie.secure and cookie.name.startswith("__Host-")
 
 
-@pytest.mark.skipif(not CHROMIUM, reason="needs Chromium")
-def test_a_browser_logs_in_and_watches_a_live_run(served, ada, inbox, config, trained_run):
+def test_a_browser_watches_a_live_run_until_it_is_killed(
+    new_page, log_in, served, config, trained_run
+):
     shutil.copytree(trained_run, served / "done")
     stpnt_lab.report(served / "done")
-    command = [*STPNT, "train", config, "train.max_seconds=600", "--out", served / "live"]
-    quiet = ["--disable-background-networking", "--disable-component-update", "--disable-quic"]
+    command = [*STPNT, "train", config, "train.max_steps=1000000", "--out", served / "live"]
+    page = new_page()
+    live = page.locator("li", has_text="live")
     with (
         serving(served) as address,
-        sync_playwright() as playwright,
         subprocess.Popen(command, stderr=subprocess.PIPE, text=True) as training,
     ):
         try:
             next(line for line in training.stderr if line.startswith("Training"))
-            page = playwright.chromium.launch(executable_path=CHROMIUM, args=quiet).new_page()
-            expect.set_options(timeout=60_000)
-            page.goto(f"{address}/tensorboard/")
-            page.get_by_label("Email").fill(ada[0])
-            page.get_by_label("Password").fill(ada[1])
-            page.get_by_role("button").click()
-            expect(page.get_by_label("code")).to_be_visible()
-            page.get_by_label("code").fill(inbox.code)
-            page.get_by_role("button").click()
-
-            page.locator("tr", has_text="unfinished").get_by_text("curves").click()
-            expect(page.locator("scalar-card line-chart").first).to_be_visible()
-            step = page.locator("scalar-card tb-data-table-content-row").first
+            page.goto(address)
+            log_in(page)
+            expect(live).to_contain_text("running")
+            while "train/lr" not in page.request.get(f"{address}/tensorboard/{TAGS}").text():
+                assert training.poll() is None
+                time.sleep(0.5)
+            live.get_by_text("curves").click()
+            page.locator("metrics-tag-filter input").fill("train/lr")
+            expect(page.locator("scalar-card:visible")).to_have_count(1)
+            step = page.locator("scalar-card:visible tb-data-table-content-row")
             expect(step).to_contain_text("live")
             before = step.inner_text()
             page.wait_for_timeout(2500)
             page.reload()
             expect(step).not_to_have_text(before, use_inner_text=True)
-
-            page.goto(address)
-            page.get_by_role("link", name="report").click()
-            expect(page.get_by_alt_text("Learning curves")).not_to_have_js_property(
-                "naturalWidth", 0
-            )
-            page.goto(address)
-            page.get_by_role("button", name="Log out").click()
-            expect(page.get_by_label("Password")).to_be_visible()
-            assert page.goto(f"{address}/tensorboard/").url == f"{address}/login"
         finally:
-            training.send_signal(signal.SIGKILL)
+            training.kill()
+        training.wait()
+        page.get_by_role("link", name="Index").click()
+        expect(live).to_contain_text("stopped")
+        page.get_by_role("link", name="report").click()
+        expect(page.get_by_alt_text("Learning curves")).not_to_have_js_property("naturalWidth", 0)
+
+
+@pytest.fixture
+def proxied(served, ada, inbox, authority):
+    """The manual's configuration, with our own ports, host name and certificate."""
+    if not NGINX:
+        pytest.skip("needs nginx")
+    certificate = authority.issue_cert("127.0.0.1")
+    certificate.cert_chain_pems[0].write_to_path("site.pem")
+    certificate.private_key_pem.write_to_path("site.key")
+    (site,) = re.findall(r"```nginx\n(.*?)```", MANUAL.read_text("utf-8"), re.DOTALL)
+    with serving(served, "--proxy") as address:
+        with socket.create_server(("127.0.0.1", 0)) as probe:
+            port = probe.getsockname()[1]
+        ours = {
+            "listen 443": f"listen 127.0.0.1:{port}",
+            "runs.example.org": "127.0.0.1",
+            "/etc/ssl/stpnt/": "",
+            "http://127.0.0.1:8600": address,
+        }
+        for theirs, own in ours.items():
+            assert theirs in site
+            site = site.replace(theirs, own)
+        Path("site.conf").write_text(site)
+        Path("nginx.conf").write_text(NGINX_CONF)
+        command = [NGINX, "-p", Path.cwd(), "-c", "nginx.conf", "-e", "stderr"]
+        with subprocess.Popen(command) as nginx:
+            try:
+                while not Path("nginx.pid").exists():  # written once it listens
+                    assert nginx.poll() is None
+                    time.sleep(0.02)
+                yield f"https://127.0.0.1:{port}"
+            finally:
+                nginx.terminate()
+
+
+def test_a_browser_uses_the_site_through_nginx(proxied, new_page, log_in, store):
+    (store("é #1", loss=1.0) / "page.html").write_text("a report")
+    page = new_page(ignore_https_errors=True)  # the next test verifies the certificate
+    wanted = f"{proxied}/pages/%C3%A9%20%231/page.html"
+    page.goto(proxied)
+    log_in(page)
+    (cookie,) = page.context.cookies()
+    assert cookie["secure"] and cookie["httpOnly"] and cookie["name"].startswith("__Host-")
+    assert page.goto(wanted).text() == "a report"
+
+    page.goto(f"{proxied}/tensorboard")  # Flask adds the slash, with a whole URL
+    assert page.url.startswith(f"{proxied}/tensorboard/")
+    expect(page.locator("scalar-card tb-data-table-content-row")).to_contain_text("é #1")
+    page.get_by_role("button", name="Log out").click()
+    expect(page.get_by_label("Password")).to_be_visible()
+    page.context.add_cookies([cookie])
+    assert page.goto(wanted).url.startswith(f"{proxied}/login?next=")
+
+
+def test_behind_nginx_tries_are_counted_for_the_true_client(proxied):
+    def try_from(address, claimed):
+        options = {"ca_certs": os.environ["SSL_CERT_FILE"], "source_address": (address, 0)}
+        with urllib3.PoolManager(**options) as client:
+            page = client.request("GET", f"{proxied}/login")
+            form = {"csrf": re.search(r'name="csrf" value="(\w+)"', page.data.decode())[1]}
+            cookie = page.headers["Set-Cookie"].partition(";")[0]
+            headers = {"Cookie": cookie, "X-Forwarded-For": claimed}
+            return client.request("POST", f"{proxied}/login", fields=form, headers=headers).status
+
+    for _ in range(99):
+        Sessions()._count("client", "127.0.0.2")
+    tries = ("127.0.0.2", "127.0.0.8"), ("127.0.0.2", "127.0.0.9"), ("127.0.0.3", "127.0.0.2")
+    assert [try_from(*x) for x in tries] == [401, 429, 401]

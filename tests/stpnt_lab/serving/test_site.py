@@ -2,13 +2,12 @@
 
 import hashlib
 import hmac
-import json
 import os
 import re
 import shutil
 import socket
-import time
 from concurrent.futures import ThreadPoolExecutor
+from pathlib import PurePosixPath
 from unittest.mock import MagicMock, Mock
 
 import pytest
@@ -16,12 +15,16 @@ import trustme
 from werkzeug.test import Client
 
 from stpnt_lab import UserError
-from stpnt_lab.serving import board, passwords, sessions, tree
+from stpnt_lab.serving import board, double_clicks, passwords, sessions
 from stpnt_lab.serving.app import build_app
 from stpnt_lab.serving.server import Gunicorn, serve
 from stpnt_lab.training.events import Events
 
 SCALARS = "/tensorboard/data/plugin/scalars/scalars?tag=loss&run="
+
+
+def csrf_in(page):
+    return re.search(r'name="csrf" value="(\w+)"', page)[1]
 
 
 class Browser:
@@ -30,8 +33,7 @@ class Browser:
         self.get = self.client.get
 
     def submit(self, path, **fields):
-        page = self.get("/login", follow_redirects=True).text
-        csrf = re.search(r'name="csrf" value="(\w+)"', page)[1]
+        csrf = csrf_in(self.get("/login", follow_redirects=True).text)
         return self.client.post(path, data={"csrf": csrf, **fields})
 
     def ask(self, email, password):
@@ -67,6 +69,7 @@ def other_than(code):
 @pytest.fixture
 def app(served, ada, inbox, monkeypatch):
     monkeypatch.setattr(board, "REFRESH_SECONDS", 0)
+    monkeypatch.setattr(double_clicks, "SECONDS", 0)  # no test here is a double click unasked
     return build_app(served)
 
 
@@ -83,11 +86,6 @@ def inside(asked, inbox):
     return asked
 
 
-@pytest.fixture
-def wait(monkeypatch):
-    return lambda seconds: monkeypatch.setattr(sessions, "time", lambda: time.time() + seconds)
-
-
 def test_every_route_refuses_a_stranger_and_the_password_alone(app, asked, inbox, served):
     add_run(served / "a")
     ours = [re.sub("<.*>", "a/report/report.html", x.rule) for x in app.url_map.iter_rules()]
@@ -98,7 +96,7 @@ def test_every_route_refuses_a_stranger_and_the_password_alone(app, asked, inbox
         for path in paths:
             for method in ("GET", "HEAD", "POST", "PUT", "OPTIONS"):
                 assert client.open(path, method=method).status_code == 401, (method, path)
-            assert client.get(path, headers={"Accept": "text/html"}).location == "/login"
+            assert client.get(path, headers={"Accept": "text/html"}).location[:6] == "/login"
     assert asked.enter(inbox.code)
     assert asked.get(f"{SCALARS}a").json[0][1:] == [1, 1.5]
     assert asked.get("/pages/a/report/report.html").text == "a report"
@@ -194,13 +192,70 @@ def test_mails_are_limited(app, ada, inbox):
 
 
 def test_each_form_needs_its_own_browsers_token(app, asked, inbox, ada):
-    foreign = re.search(r'name="csrf" value="(\w+)"', Browser(app).get("/login").text)[1]
+    foreign = csrf_in(Browser(app).get("/login").text)
     form = {"email": ada[0], "password": ada[1], "code": inbox.code}
     for csrf in ("", "é", foreign):
         for path in ("/login", "/code"):
             assert asked.client.post(path, data=form | {"csrf": csrf}).status_code == 403
     assert len(inbox) == 1 and asked.enter(inbox.code)
     assert asked.client.post("/logout", data={"csrf": foreign}).status_code == 403 and asked.is_in
+
+
+@pytest.mark.parametrize("site", ["same-origin", "same-site", "cross-site", "none", ""])
+def test_an_outdated_logout_works_only_from_our_own_page_and_never_seems_to(site, inside):
+    answer = inside.client.post("/logout", data={"csrf": "old"}, headers={"Sec-Fetch-Site": site})
+    if site != "same-origin":
+        assert inside.is_in and "still logged in" in answer.text and "Password" not in answer.text
+        inside.client.post("/logout", data={"csrf": csrf_in(answer.text)})
+    assert not inside.is_in
+
+
+def test_no_code_is_mailed_to_a_browser_that_keeps_no_cookies(app, ada, inbox):
+    form, ours = {"email": ada[0], "password": ada[1]}, {"Sec-Fetch-Site": "same-origin"}
+    answer = app.test_client(use_cookies=False).post("/login", data=form, headers=ours)
+    assert "cookies are off" in answer.text and not inbox
+
+
+def test_a_form_sent_twice_is_one_login_only_in_that_browser_and_for_a_moment(
+    app, ada, inbox, accounts, monkeypatch
+):
+    def post(path, token, **form):
+        (client := app.test_client()).set_cookie(name, token)
+        client.post(path, data=form, headers={"Sec-Fetch-Site": "same-origin"})
+        return client.get_cookie(name).value
+
+    def twice(*arguments, **form):
+        with ThreadPoolExecutor(2) as pool:
+            (token,) = set(pool.map(lambda _: post(*arguments, **form), range(2)))
+        return token
+
+    monkeypatch.setattr(double_clicks, "SECONDS", 3)
+    monkeypatch.setattr(double_clicks, "monotonic", lambda: 0)
+    (browser := Browser(app)).get("/login")
+    name, password = browser.cookie.key, {"email": ada[0], "password": ada[1]}
+    waiting = twice("/login", "first", **password)
+    assert post("/login", waiting, **password) == waiting != "first" and len(inbox) == 1
+    assert post("/login", "first", email=ada[0], password="Wrong-1843") == "first"
+    inside = twice("/code", waiting, code=inbox.code)
+    assert sessions.Sessions().visitor(inside) == ada[0]
+    assert post("/code", "another", code=inbox.code) == "another"
+    monkeypatch.setattr(double_clicks, "monotonic", lambda: 3.1)
+    assert post("/code", waiting, code=inbox.code) == waiting
+    with accounts.transaction() as db:
+        assert db.execute("SELECT count(*) FROM sessions").fetchone() == (1,)
+
+
+def test_a_login_leads_back_to_the_page_that_was_asked_for(app, ada, inbox):
+    browser, wanted = Browser(app), "/pages/%C3%A9%20%231%3F/a.html?x=%26&y=1"
+    login = browser.get(wanted, headers={"Accept": "text/html"}).location
+    code = browser.submit(login, email=ada[0], password=ada[1]).location
+    again = re.search(r'action="(.*?)"', browser.submit(code, code="wrong").text)[1]
+    assert browser.submit(again, code=inbox.code).location == wanted
+
+
+def test_a_login_never_leads_to_another_site(inside):
+    for wanted in ("//a.invalid", "/\\a.invalid", "/\t/a.invalid", "https://a.invalid", "/a\n"):
+        assert inside.get("/login", query_string={"next": wanted}).location == "/"
 
 
 def test_no_secret_is_stored_or_left_to_scripts(asked, inbox, accounts, ada):
@@ -287,35 +342,43 @@ def test_curves_follow_a_run_as_it_grows_and_when_it_is_replaced(inside, served)
     assert losses() == [3.0]
 
 
-def test_the_index_keeps_names_as_text_and_test_scores_out(inside, served):
-    results = {"format_version": 1, "status": "finished", "valid": {"loss": 1.25}}
-    names = {"<b>é #1?": json.dumps(results | {"test": {"loss": 9.75}}), "cut": "{", "live": None}
-    for name, content in names.items():
-        add_run(served / name)
-        if content:
-            (served / name / "results.json").write_text(content)
+def test_the_index_keeps_names_as_text_and_test_scores_out(inside, store):
+    folder = store("<b>é #1?", loss=1.25, results={"test": {"loss": 9.75}})
+    (folder / "page.html").write_text("a report")
     page = inside.get("/").text
-    assert re.findall(r"<td>(.*)</td>", page) == [
-        "&lt;b&gt;é #1?", "finished", "loss 1.2500",
-        "cut", "unreadable", "",
-        "live", "unfinished", "",
-    ]  # fmt: skip
-    for link in re.findall(r'href="(/pages/.*?)"', page):
-        report = inside.get(link)
-        assert report.text == "a report" and report.headers["Cache-Control"] == "no-store"
-        assert report.headers["Content-Security-Policy"].endswith("; sandbox allow-scripts")
+    assert "&lt;b&gt;é #1?" in page and "loss 1.2500" in page and "9.75" not in page
+    report = inside.get(re.search(r'href="(/pages/.*?)"', page)[1])
+    assert report.text == "a report" and report.headers["Cache-Control"] == "no-store"
+    assert report.headers["Content-Security-Policy"].endswith("; sandbox allow-scripts")
+    curves = inside.get(re.search(r'href="(/curves/.*?)"', page)[1])
+    assert "&lt;b&gt;é #1?" in curves.text
 
 
-def test_a_sweep_links_its_own_curves_and_marks_a_failed_run(inside, served):
-    for name in ("s.1/a", "s.1/実験\u3000一", "s.12/a", "s-1/a", os.fsdecode(b"\xff")):
-        add_run(served / name)
-    (served / "s.1" / "sweep.json").touch()
-    (served / "s.1" / "a.error").touch()
-    listed = {entry.name: entry for entry in tree.listing(served)}
-    assert (listed["s.1"].kind, listed["s.1/a"].status) == ("sweep", "failed") and inside.is_in
-    curves = inside.get("/tensorboard/data/runs").json
-    chosen = {name for name in curves if re.search(listed["s.1"].pattern, name)}
-    assert len(curves) == 4 and chosen == {"s.1/a", "s.1/実験\u3000一"}
+def test_each_link_to_curves_holds_only_its_own_runs(inside, grid, store):
+    for name in ("実験\u3000一", "a", "a/folds/1", "a.1", os.fsdecode(b"\xff")):
+        store(name)
+    links = re.findall(r'href="(/(?:tensorboard|curves)/.*?)"', inside.get("/").text)
+    everything, final, tuning, *own = (set(inside.get(f"{x}data/runs").json) for x in links)
+    assert len(everything) == 11 and "grid/runs/stpnt-old" in everything
+    assert final == {"lin-1", "lin-2", "stpnt-1", "stpnt-2", "gru-2"} and tuning == {"lin-0"}
+    assert own[-4:] == [{"stpnt-old"}, {"a", "a/folds/1"}, {"a.1"}, {"実験\u3000一"}]
+    points = inside.get(f"{links[2]}data/plugin/scalars/scalars?tag=loss&run=lin-0").json
+    assert [loss for _, _, loss in points] == pytest.approx([2, 0.2])
+
+
+def test_curves_of_a_folder_that_is_not_ours_are_empty(inside, served, tmp_path):
+    outside, own = add_run(tmp_path / "outside").path, add_run(served / "mixed").path
+    add_run(served / ".hidden")
+    (served / "link").symlink_to(tmp_path / "outside")
+    own.with_suffix(".2").symlink_to(outside)
+    one_file = own.relative_to(served)
+    for name in ("../outside", tmp_path / "outside", "link", ".hidden", one_file, "gone", "\0"):
+        url = f"/curves/{board.Scope(PurePosixPath(name)).id}/"
+        assert inside.get(f"{url}data/runs").json == [], name
+        assert "has no curves yet" in inside.get(url).text
+    for scope in ("xyz", "ff", "61-final"):
+        for rest in ("", "data/runs"):
+            assert inside.get(f"/curves/{scope}/{rest}").status_code == 404
 
 
 def test_an_event_file_that_cannot_be_read_hides_only_its_run(inside, served, monkeypatch):
@@ -348,7 +411,7 @@ def test_a_declared_proxy_allows_them_and_names_the_client(served, ada, inbox, m
     client, site = Client(started[0].load()), "https://localhost"
     page = client.get("/login", site)
     assert "; Secure" in page.headers["Set-Cookie"] and started[0].cfg.control_socket_disable
-    form = {"csrf": re.search(r'name="csrf" value="(\w+)"', page.text)[1]}
+    form = {"csrf": csrf_in(page.text)}
     statuses = [
         client.post("/login", site, data=form, headers={"X-Forwarded-For": x}).status_code
         for x in ("127.0.0.2", "127.0.0.3", "127.0.0.9, 127.0.0.3")
