@@ -49,7 +49,8 @@ bench: $(READY)
 	$(PY) -m benchmarks.tokenizing
 	$(PY) -m benchmarks.boundaries
 	$(PY) -m benchmarks.wide
-	$(PY) -m benchmarks.race
+	$(PY) -m benchmarks.race war-and-peace
+	$(PY) -m benchmarks.race wikitext-2
 
 gpu-check: $(READY)
 	$(PY) -m benchmarks.gpu_check $(PARTS)

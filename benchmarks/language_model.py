@@ -26,17 +26,21 @@ PROMPT, SAMPLED = 4096, 40
 HAS_PEER = importlib.util.find_spec("transformers") is not None
 
 
-def gpt2(config: Config, vocab_size: int, positions: int) -> torch.nn.Module:
+def gpt2(width: int, heads: int, depth: int, vocab_size: int, positions: int) -> Any:
     """Without dropout, which would only slow it."""
     from transformers import GPT2Config, GPT2LMHeadModel
 
-    model = config.model
     settings = GPT2Config(
-        vocab_size=vocab_size, n_positions=positions, n_embd=model.width, n_head=model.heads,
-        n_layer=len(model.layers), activation_function="gelu", bos_token_id=0, eos_token_id=0,
+        vocab_size=vocab_size, n_positions=positions, n_embd=width, n_head=heads,
+        n_layer=depth, activation_function="gelu", bos_token_id=0, eos_token_id=0,
         resid_pdrop=0.0, embd_pdrop=0.0, attn_pdrop=0.0,
     )  # fmt: skip
     return GPT2LMHeadModel(settings)
+
+
+def gpt2_like(config: Config, vocab_size: int, positions: int) -> torch.nn.Module:
+    model = config.model
+    return gpt2(model.width, model.heads, len(model.layers), vocab_size, positions)
 
 
 def our_step(config: Config, task: TextTask, vocab_size: int, device: torch.device) -> Callable:
@@ -53,7 +57,7 @@ def peer_step(
     bf16: bool,
     compiled: bool,
 ) -> Callable:
-    model = gpt2(config, vocab_size, config.task.length).to(device)
+    model = gpt2_like(config, vocab_size, config.task.length).to(device)
     optimizer = torch.optim.AdamW(model.parameters(), 1e-4, fused=True)
     inputs, targets = (x.to(device) for x in task.batch(0)[:2])
 
@@ -114,7 +118,7 @@ def generation(name: str, device: torch.device) -> list[dict[str, object]]:
         modes = ("eager", "eager, static cache", "compiled, static cache")
         room = PROMPT + (WARM_UPS + rounds) * SAMPLED
         for dtype, mode in product((torch.float32, torch.bfloat16), modes):
-            peer = gpt2(config, vocab_size, room).to(device, dtype).eval()
+            peer = gpt2_like(config, vocab_size, room).to(device, dtype).eval()
             cache = StaticCache(peer.config, room) if "static" in mode else None
             cache = peer(prompt, past_key_values=cache, logits_to_keep=1).past_key_values
             peer = torch.compile(peer, dynamic=False) if "compiled" in mode else peer
