@@ -9,6 +9,8 @@ _HOMES = {
     "train": "commands.train",
     "load": "commands.load",
     "evaluate": "commands.stored",
+    "evaluate_pretrained": "experiments.text.hf.pretrained",
+    "export": "experiments.text.hf.export",
     "inspect": "commands.stored",
     "compare": "inspection.comparison",
     "report": "commands.stored",

@@ -41,6 +41,7 @@ class Run(Folder):
         self.results_file = self.folder / "results.json"
         self.curves_file = self.folder / "curves.json"
         self.evaluations_file = self.folder / "evaluations.json"
+        self.pretrained_file = self.folder / "pretrained.json"
         self.market_file = self.folder / "market.json"
         self.equity_file = self.folder / "equity.npz"
         self.folds = self.folder / "folds"
@@ -103,12 +104,21 @@ class Run(Folder):
 
     @property
     def evaluations(self) -> list[dict[str, Any]]:
-        """Scores under the further protocols that a sweep asked for."""
+        """Scores under the further protocols that a sweep or `stpnt evaluate --save` asked for."""
         exists = self.evaluations_file.is_file()
         return self._read_json(self.evaluations_file)["evaluations"] if exists else []
 
     def write_evaluations(self, evaluations: list[dict[str, Any]]) -> None:
         self._write_json(self.evaluations_file, {"evaluations": evaluations})
+
+    @property
+    def pretrained_scores(self) -> list[dict[str, Any]]:
+        """Those of pretrained models on this run's text, from `stpnt evaluate --model --save`."""
+        exists = self.pretrained_file.is_file()
+        return self._read_json(self.pretrained_file)["evaluations"] if exists else []
+
+    def write_pretrained_scores(self, evaluations: list[dict[str, Any]]) -> None:
+        self._write_json(self.pretrained_file, {"evaluations": evaluations})
 
     @property
     def market(self) -> dict[str, Any]:

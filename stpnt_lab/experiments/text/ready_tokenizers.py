@@ -17,14 +17,9 @@ def ready_tokenizer(name: str, end_of_text: str | None, for_documents: bool) -> 
     file = Path(name) if Path(name).is_absolute() else _download(name)
     file = file / "tokenizer.json" if file.is_dir() else file
     try:
-        inner = tokenizers.Tokenizer.from_str(file.read_text("utf-8-sig"))
+        inner = plain(tokenizers.Tokenizer.from_str(file.read_text("utf-8-sig")))
     except Exception as error:  # the library raises no narrower kind
         raise UserError(f"task.tokenizer: could not read {file} ({first_line(error)})") from error
-    # Each of these would change the tokens of a corpus in silence.
-    inner.no_truncation()
-    inner.no_padding()
-    if getattr(inner.model, "dropout", None):
-        inner.model.dropout = None
 
     for_plain_text = Tokenizer(inner.to_str())
     if not for_documents and for_plain_text.lead:  # plain text begins after a line end, if it can
@@ -39,6 +34,15 @@ def ready_tokenizer(name: str, end_of_text: str | None, for_documents: bool) -> 
             f"Its special tokens are: {', '.join(specials[:MOST_NAMED]) or 'none'}"
         )
     return Tokenizer(inner.to_str(), number)
+
+
+def plain(inner: tokenizers.Tokenizer) -> tokenizers.Tokenizer:
+    """Without the options that would change the tokens of a corpus in silence."""
+    inner.no_truncation()
+    inner.no_padding()
+    if getattr(inner.model, "dropout", None):
+        inner.model.dropout = None
+    return inner
 
 
 def _download(name: str) -> Path:

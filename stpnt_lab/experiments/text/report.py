@@ -2,11 +2,20 @@
 
 from collections.abc import Iterator
 from pathlib import Path
+from typing import Any
 
 import pandas as pd
 
 from stpnt_lab.config.schema import ModelConfig
+from stpnt_lab.experiments.text import measure_tables
 from stpnt_lab.experiments.text.overlap import describe_overlap
+from stpnt_lab.experiments.text.scorings import (
+    adaptations,
+    describe_windows,
+    further_scorings,
+    scorings,
+)
+from stpnt_lab.reports.charts import Chart
 from stpnt_lab.reports.comparison import SPLITS
 from stpnt_lab.reports.report import Report
 from stpnt_lab.reports.tables import Table
@@ -19,11 +28,17 @@ PERPLEXITY = Metric("perplexity", "perplexity", digits=1)
 
 class TextReport(Report):
     SET_UP = (*Report.SET_UP, "eval_length", "carry_state")
-    OPTIONAL_OUTPUTS = (*Report.OPTIONAL_OUTPUTS, "*-lengths")
+    OPTIONAL_OUTPUTS = (*Report.OPTIONAL_OUTPUTS, "*-lengths", "*-measures", "*-positions")
 
     def __init__(self, path: Path, metric: Metric) -> None:
         super().__init__(path, metric)
+        scored = self.runs["folder"][self.runs["eval_length"].notna()]
+        protocols = scored.map(lambda folder: Run(folder).results["protocol"])
+        self.runs["windows"] = protocols.map(describe_windows)
+        self.runs["adaptations"] = protocols.map(lambda x: ", ".join(adaptations(x)))
         self._flag_mixed_protocols()
+        self.scorings = list(scorings(self.finished))
+        self.positions = {x: measure_tables.by_position(self.scorings, x) for x in SPLITS}
 
     def suited(self, metric: Metric, runs: pd.DataFrame) -> Metric:
         """Characters are compared by their loss."""
@@ -32,6 +47,23 @@ class TextReport(Report):
     def tables(self) -> Iterator[Table]:
         yield from super().tables()
         yield from self._lengths()
+        for split in SPLITS:
+            yield from measure_tables.measure_table(self.scorings, split)
+        for split, points in self.positions.items():
+            if len(points):
+                yield measure_tables.position_table(points, split)
+
+    def table(self, name: str, title: str, runs: pd.DataFrame, value: str, **options: Any) -> Table:
+        """Each row names the caches and the dynamic evaluation that it used."""
+        if "adaptations" in runs:
+            used = runs.groupby("cell")["adaptations"].transform("first").fillna("").astype(str)
+            runs = runs.assign(row=runs["row"].mask(used != "", runs["row"] + " [" + used + "]"))
+        return super().table(name, title, runs, value, **options)
+
+    def charts(self) -> Iterator[Chart]:
+        yield from super().charts()
+        if shown := next((x for x in SPLITS if len(self.positions[x])), None):
+            yield measure_tables.position_chart(self.positions[shown], shown)
 
     def notes(self) -> Iterator[str]:
         yield from super().notes()
@@ -44,7 +76,7 @@ class TextReport(Report):
         """In the column's name, so that the warning travels with the table into a paper."""
         known = self.runs.dropna(subset="eval_length")
         for column, runs in known.groupby("column"):
-            protocols = dict.fromkeys(map(_protocol, runs["carry_state"], runs["eval_length"]))
+            protocols = runs["windows"].unique()
             if len(protocols) > 1:
                 flagged = f"{column} [rows differ: {' or '.join(protocols)}]"
                 self.runs["column"] = self.runs["column"].replace(column, flagged)
@@ -52,11 +84,11 @@ class TextReport(Report):
     def _lengths(self) -> Iterator[Table]:
         rows = []
         for run in self.finished.to_dict("records"):
-            for scores in Run(run["folder"]).evaluations:
-                group = _protocol(scores["protocol"]["carry_state"], scores["protocol"]["length"])
-                rows.append(run | scores_of(scores) | {"group": group})
+            for scoring in further_scorings(Run(run["folder"]), run["cell"]):
+                rows.append(run | scores_of(scoring.results) | {"group": scoring.protocol})
         if rows:
             runs = self.scored(self.with_absent(rows))
+            runs["adaptations"] = ""  # the columns name them
             runs["row"], runs["column"] = runs["cell"], self.apart(runs, runs["group"])
             for split, word in SPLITS.items():
                 title = f"{word} {self.metric.name} by training and evaluation length"
@@ -67,7 +99,7 @@ class TextReport(Report):
         cells = self.finished.drop_duplicates("cell")
         protocols = {
             "trained": [_training_protocol(Run(folder)) for folder in cells["folder"]],
-            "evaluated": list(map(_protocol, cells["carry_state"], cells["eval_length"])),
+            "evaluated": list(cells["windows"]),
         }
         for stage, by_cell in protocols.items():
             for setting, rows in cells.assign(group=by_cell).groupby("setting", sort=False):
@@ -119,7 +151,3 @@ def _training_protocol(run: Run) -> str:
     settings = run.settings
     how = "carried across" if settings["train"]["carry_state"] else "reset between"
     return f"{how} windows of {settings['task']['length']:,} tokens"
-
-
-def _protocol(carry_state: bool, length: float) -> str:
-    return "carried" if carry_state else f"reset every {length:.0f}"

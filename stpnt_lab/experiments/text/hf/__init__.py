@@ -1,0 +1,1 @@
+"""The Hugging Face ecosystem: exporting a run, and scoring a pretrained model."""

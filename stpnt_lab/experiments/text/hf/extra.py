@@ -1,0 +1,10 @@
+"""The check that the optional packages are there."""
+
+from importlib.util import find_spec
+
+from stpnt_lab.messages import UserError
+
+
+def require_transformers() -> None:
+    if not find_spec("transformers"):
+        raise UserError("this needs the extra hf: in the project's folder, pip install -e '.[hf]'")

@@ -1,0 +1,117 @@
+"""A report's tables of word perplexity, bits per byte and loss by position, and that figure."""
+
+import math
+from collections.abc import Iterator, Sequence
+
+import pandas as pd
+from matplotlib.ticker import NullLocator, StrMethodFormatter
+
+from stpnt_lab.experiments.text.measures import what_is_lost
+from stpnt_lab.experiments.text.scorings import Scoring
+from stpnt_lab.figures import COLOURS, MARKERS, new_figure
+from stpnt_lab.reports.charts import MAX_PANELS, Chart
+from stpnt_lab.reports.comparison import INTERVALS, SPLITS
+from stpnt_lab.reports.tables import Table, spread, summarise
+from tasks.positions import position_groups
+
+MEASURES = {
+    "perplexity": ("token perplexity", 2),
+    "word_perplexity": ("word perplexity", 2),
+    "bits_per_byte": ("bits per byte", 4),
+}
+LABELS = ["model", "parameters", "tokenizer", "protocol", "text"]
+LONGEST_NUMBER = 1e9
+
+
+def measure_table(scorings: Sequence[Scoring], split: str) -> Iterator[Table]:
+    """Nothing, if all the scores are from before these measures."""
+    rows = [
+        _labels(scoring, split) | {key: scoring.results[split][key] for key in MEASURES}
+        for scoring in scorings
+        if "bits_per_byte" in scoring.results.get(split, {})
+    ]
+    if not rows:
+        return
+    runs = pd.DataFrame(rows).assign(status="finished", column="")
+    runs["row"] = runs.groupby(LABELS, sort=False).ngroup()
+    shown, numbers = runs.drop_duplicates("row")[LABELS].reset_index(drop=True), []
+    for key, (name, digits) in MEASURES.items():
+        summary = summarise(runs, ["row", "column"], key)
+        cells = spread(summary, "row", digits)[""]
+        shown[name] = cells.mask(summary["mean"] > LONGEST_NUMBER, "over a billion")
+        numbers.append(shown[LABELS].assign(measure=key).join(summary.iloc[:, 2:]))
+    caption = (
+        "Word perplexity and bits per byte compare across tokenizers, on the same text. "
+        f"Token perplexity does not. {INTERVALS}"
+    )
+    title = f"{SPLITS[split]} scores for each token, word and byte"
+    yield Table(f"{split}-measures", title, caption, shown, pd.concat(numbers))
+
+
+def _labels(scoring: Scoring, split: str) -> dict[str, str]:
+    """What a tokenizer loses is said in the row, so that it travels with the table into a paper."""
+    scores, tokenizer = scoring.results[split], scoring.results["protocol"]["tokenizer"]
+    if not scores["lossless"]:
+        tokenizer += f" ({what_is_lost(scores['lost_share'])})"
+    return {
+        "model": scoring.name,
+        "parameters": f"{scoring.parameters:,}",
+        "tokenizer": tokenizer,
+        "protocol": scoring.protocol,
+        "text": f"{scores['bytes']:,} bytes, {scores['words']:,} words",
+    }
+
+
+def by_position(scorings: Sequence[Scoring], split: str) -> pd.DataFrame:
+    """One row for each scoring and group of positions. A `panel` has one text and tokenizer."""
+    rows = [
+        {
+            "panel": f"{scoring.results['protocol']['tokenizer']}, {scores['tokens']:,} tokens",
+            "row": f"{scoring.name}, {scoring.protocol}",
+            "column": group.label,
+            "status": "finished",
+            **group._asdict(),
+        }
+        for scoring in scorings
+        for scores in [scoring.results.get(split, {})]
+        for group in position_groups(scores)
+    ]
+    return pd.DataFrame(rows)
+
+
+def position_table(points: pd.DataFrame, split: str) -> Table:
+    """Positions run down, since there are more of them than would fit across a page."""
+    names = points["row"]
+    if points["panel"].nunique() > 1:
+        names = names + " [" + points["panel"] + "]"
+    turned = points.assign(row=points["column"], column=names)
+    turned = turned.sort_values(["first", "last"], kind="stable")
+    summary = summarise(turned, ["row", "column", "tokens"], "loss")
+    shown = spread(summary, "position", 4)
+    caption = f"In nats. A position counts the tokens read since the state was empty. {INTERVALS}"
+    title = f"{SPLITS[split]} loss by position in the context"
+    return Table(f"{split}-positions", title, caption, shown, summary)
+
+
+def position_chart(points: pd.DataFrame, split: str) -> Chart:
+    """The band is over seeds. Each group stands at the geometric mean of its positions' range."""
+    summary = summarise(points, ["panel", "row", "first", "last"], "loss")
+    summary["x"] = (summary["first"] * summary["last"]).map(math.sqrt)
+    panels = list(summary.groupby("panel", sort=False))[:MAX_PANELS]
+    figure = new_figure(8.5, 0.2 + 3 * len(panels))
+    for place, (name, panel) in enumerate(panels, 1):
+        axes = figure.add_subplot(len(panels), 1, place)
+        for n, (row, line) in enumerate(panel.groupby("row", sort=False)):
+            x, mean, colour = line["x"], line["mean"], COLOURS[n % len(COLOURS)]
+            marker = MARKERS[(n + n // len(MARKERS)) % len(MARKERS)]
+            axes.plot(x, mean, color=colour, marker=marker, markersize=4, label=f" {row}")
+            band = mean - line["interval"], mean + line["interval"]
+            axes.fill_between(x, *band, color=colour, alpha=0.12, linewidth=0)
+        axes.set_xscale("log", base=2)
+        axes.xaxis.set_major_formatter(StrMethodFormatter("{x:,.8g}"))
+        axes.xaxis.set_minor_locator(NullLocator())
+        axes.set(title=name, xlabel="position in the context (tokens)")
+        axes.set_ylabel(f"{SPLITS[split].lower()} loss (nats)")
+        axes.grid(axis="y", alpha=0.25)
+        axes.legend(loc="upper left", bbox_to_anchor=(1, 1))
+    return "by-position", "Loss by position in the context", figure
