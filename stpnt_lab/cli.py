@@ -81,6 +81,16 @@ def evaluate(
     rescore: Annotated[
         bool, typer.Option("--rescore", help="Score even if nothing has changed since training.")
     ] = False,
+    model: Annotated[
+        str | None,
+        typer.Option(
+            metavar="NAME",
+            help="Score this Hugging Face model instead, on the run's text. RUN may be a config.",
+        ),
+    ] = None,
+    save: Annotated[
+        bool, typer.Option("--save", help="Keep a text run's scores for its reports.")
+    ] = False,
     as_json: Annotated[bool, typer.Option("--json", help="Print JSON.")] = False,
     trust_code: TrustCode = False,
 ) -> None:
@@ -89,13 +99,37 @@ def evaluate(
     For example: stpnt evaluate RUN eval.carry_state=false eval.length=512
     """
     from stpnt_lab.commands.stored import family_of
+    from stpnt_lab.experiments.text import saved_scores
     from stpnt_lab.runs.folder import to_json
 
-    scores = stpnt_lab.evaluate(run, overrides or [], text, trust_code, split, reuse=not rescore)
+    changes = overrides or []
+    if save:
+        saved_scores.require_savable(stpnt_lab.Run(run), changes, text)
+    if model:
+        from stpnt_lab.experiments.text.experiment import TextExperiment
+
+        scores = stpnt_lab.evaluate_pretrained(model, run, changes, text, trust_code, split)
+        summary = TextExperiment.summary
+    else:
+        scores = stpnt_lab.evaluate(run, changes, text, trust_code, split, reuse=not rescore)
+        summary = family_of(stpnt_lab.Run(run), trust_code).summary
     if as_json:
         print(to_json(scores))
     else:
-        _show(family_of(stpnt_lab.Run(run), trust_code).summary(scores))
+        _show(summary(scores))
+    if save:
+        saved_scores.save_scores(stpnt_lab.Run(run), changes, scores)
+
+
+@app.command()
+def export(
+    run: RunArgument,
+    out: Annotated[Path, typer.Argument(metavar="DIR", help="A new or empty folder.")],
+    trust_code: TrustCode = False,
+) -> None:
+    """Write a text run as a model that Hugging Face transformers loads."""
+    folder = stpnt_lab.export(run, out, trust_code)
+    print(f"Model: {folder}\nLoad it with AutoModelForCausalLM and trust_remote_code=True.")
 
 
 @app.command()
@@ -222,7 +256,8 @@ def report(
 ) -> None:
     """Write tables, figures and one HTML page about a run or a sweep."""
     page = stpnt_lab.report(folder, trust_code)
-    for name, title in {"test": "Test scores", "verdict": "Verdict", "summary": "Summary"}.items():
+    titles = {"test": "Test scores", "test-measures": "For each token, word and byte"}
+    for name, title in (titles | {"verdict": "Verdict", "summary": "Summary"}).items():
         if (table := page.with_name(f"{name}.md")).is_file():
             print(f"\n{title}:\n\n{table.read_text('utf-8')}", end="")
     print(f"\nReport: {page}")

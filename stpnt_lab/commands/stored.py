@@ -5,6 +5,7 @@ from fnmatch import fnmatchcase
 from pathlib import Path
 from typing import Any
 
+from stpnt.protocols import Split
 from stpnt_lab import hardware
 from stpnt_lab.commands.identity import scoring_fingerprint
 from stpnt_lab.config.reader import key_of
@@ -37,6 +38,12 @@ def family_of(run: Run, trust_code: bool) -> type[Experiment]:
     return family
 
 
+def chosen_splits(split: str | None, file: FilePath | None) -> list[Split]:
+    if split is not None and (split not in SPLITS or file is not None):
+        raise UserError("the split must be valid or test, and cannot be combined with a file")
+    return [name for name in SPLITS if split in (None, name)]
+
+
 def require_allowed(keys: Sequence[str], allowed: Sequence[str], command: str) -> None:
     for key in keys:
         if not any(fnmatchcase(key, name) or key.startswith(f"{name}.") for name in allowed):
@@ -58,9 +65,7 @@ def evaluate(
     alone. With `reuse`, a text run's stored scores are returned if none of the files that they
     depend on has changed. The run folder is left as it is.
     """
-    if split is not None and (split not in SPLITS or file is not None):
-        raise UserError("the split must be valid or test, and cannot be combined with a file")
-    splits = [name for name in SPLITS if split in (None, name)]
+    splits = chosen_splits(split, file)
     run, keys = Run(run), [key_of(override) for override in overrides]
     run.config(overrides, trust_code)  # a misspelt key gets a better hint from here
     require_allowed(keys, family_of(run, trust_code).evaluation_keys, "Evaluation")

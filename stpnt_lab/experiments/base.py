@@ -229,6 +229,13 @@ class Experiment(ABC):
     def rescore(self, trained: Self, keys: Sequence[str], splits: Sequence[Split]) -> Results:
         """For `stpnt evaluate`, which overrode `keys`. `trained` has the task that the run had."""
         model = trained.load_model()
+        self.require_same_data(keys)
+        with hardware.evaluating(model):
+            scores = self.held_out_scores(model, splits)
+        return scores | {"fingerprints": {"data": self.fingerprint}}
+
+    def require_same_data(self, keys: Sequence[str]) -> None:
+        """As the stored run had, unless one of the overridden `keys` asks for other data."""
         if self.fingerprint != self.run.manifest["data"]:
             if not any(key.startswith("task.") for key in keys):
                 raise UserError(
@@ -236,9 +243,6 @@ class Experiment(ABC):
                     "To score it all the same, name it with task.path or --text"
                 )
             note("This is not the data that the run was trained on.")
-        with hardware.evaluating(model):
-            scores = self.held_out_scores(model, splits)
-        return scores | {"fingerprints": {"data": self.fingerprint}}
 
     def held_out_scores(self, model: nn.Module, splits: Sequence[Split] = SPLITS) -> Results:
         return {split: self.evaluate(model, split) for split in splits}

@@ -16,7 +16,7 @@ from stpnt_lab.commands.load import Trained
 from stpnt_lab.experiments.base import SPLITS, Experiment, Findings, InspectOptions
 from stpnt_lab.experiments.text import adaptation
 from stpnt_lab.experiments.text.corpus import Corpus, load_corpus
-from stpnt_lab.experiments.text.measures import size_lines
+from stpnt_lab.experiments.text.measures import position_lines, size_lines
 from stpnt_lab.experiments.text.overlap import describe_overlap
 from stpnt_lab.experiments.text.scored_files import scored_text, scored_tokens
 from stpnt_lab.experiments.text.settings import TextSettings
@@ -235,6 +235,8 @@ class TextExperiment(Experiment):
         if results["protocol"].get("reset_at_documents"):
             yield "Each document starts from an empty state."
         yield from adaptation.summary(results)
+        if "train" not in results:  # after training, the scores should be what is seen last
+            yield from position_lines(results)
 
     def rescore(self, trained: Self, keys: Sequence[str], splits: Sequence[Split]) -> Results:
         self._note_idle_length(keys)

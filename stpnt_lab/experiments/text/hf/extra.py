@@ -7,4 +7,4 @@ from stpnt_lab.messages import UserError
 
 def require_transformers() -> None:
     if not find_spec("transformers"):
-        raise UserError("this needs the extra hf: in the project's folder, pip install -e '.[hf]'")
+        raise UserError("this needs the hf extra: pip install 'stpnt[hf]'")

@@ -7,9 +7,9 @@ from typing import cast
 
 from stpnt import LanguageModel
 from stpnt_lab import hardware
-from stpnt_lab.commands.stored import open_stored, require_allowed
+from stpnt_lab.commands.stored import chosen_splits, open_stored, require_allowed
 from stpnt_lab.config.reader import key_of, read_config
-from stpnt_lab.experiments.base import SPLITS, FilePath, open_experiment
+from stpnt_lab.experiments.base import FilePath, open_experiment
 from stpnt_lab.experiments.text.experiment import TextExperiment
 from stpnt_lab.experiments.text.hf.extra import require_transformers
 from stpnt_lab.experiments.text.original_text import OriginalText
@@ -89,13 +89,12 @@ def _open(like: FilePath, overrides: Sequence[str], trust_code: bool) -> TextExp
 def _texts(
     experiment: TextExperiment, keys: Sequence[str], file: FilePath | None, split: str | None
 ) -> dict[str, OriginalText]:
-    if split is not None and (split not in SPLITS or file is not None):
-        raise UserError("the split must be valid or test, and cannot be combined with a file")
+    splits = chosen_splits(split, file)
     if file is not None:
         return {"text": scored_text(Path(file), experiment.tokenizer, experiment.settings, keys)}
     if experiment.stored:
         experiment.require_same_data(keys)
-    return {name: text for name, text in experiment.corpus.texts.items() if split in (None, name)}
+    return {name: experiment.corpus.texts[name] for name in splits}
 
 
 def _reading(experiment: TextExperiment, longest: int | None, keys: Sequence[str]) -> Reading:
