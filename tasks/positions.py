@@ -25,8 +25,8 @@ class PositionCounter:
         self, tokens: NDArray[np.integer], first: int, window: int | None, reset_at: int | None
     ) -> None:
         self.next, self.window = first, window
-        ends = [] if reset_at is None else np.flatnonzero(tokens == reset_at)
-        self.document_starts = np.append(0, np.asarray(ends, np.int64) + 1)
+        ends = np.zeros(0, np.int64) if reset_at is None else np.flatnonzero(tokens == reset_at)
+        self.document_starts = np.append(0, ends + 1)
 
     def take(self, count: int) -> NDArray[np.int64]:
         """The positions of the next tokens."""
