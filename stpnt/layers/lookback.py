@@ -21,8 +21,10 @@ class Lookback:
             times = torch.arange(T, device=x.device).expand(B, T)
             self.places = torch.where(mask, real - 1, self.lengths + times - real)
             self.order = torch.zeros_like(real).scatter(1, self.places, times)
-        starts = x.new_zeros(B, T, dtype=torch.bool) if starts is None else self.pack(starts)
-        self.documents = F.pad(starts.cumsum(1), (kept, 0))  # [B,kept+T]: 0 goes on from the state
+        # [B,kept+T]: 0 goes on from the state. Torch 2.11 cannot compile padded zeros for a CPU.
+        self.documents = x.new_zeros(B, kept + T, dtype=torch.long)
+        if starts is not None:
+            self.documents = F.pad(self.pack(starts).cumsum(1), (kept, 0))
 
     def pack(self, x: Tensor) -> Tensor:
         """Move each row's padding to its end."""
