@@ -3,7 +3,6 @@
 from typing import Any
 
 import torch
-from numba import prange
 from torch import Tensor
 from torch.autograd.function import once_differentiable
 
@@ -19,7 +18,7 @@ from ponder.kernels.parts import (
 from ponder.kernels.reading import read, read_backward
 from ponder.kernels.writing import aim, aim_backward, free, free_backward, write, write_backward
 from ponder.layout import Layout
-from stpnt.ops.jit import Array, Kernel, launch, subroutine
+from stpnt.ops.jit import Array, Kernel, spread, subroutine
 
 
 @subroutine
@@ -54,31 +53,24 @@ def _step_backward(
 
 
 def _access_kernel() -> Kernel:
-    def kernel(
-        interface: Array, before: Array, after: Array, tape: Array, reads: Array,
-        edges: Array, wipe: Array,
-    ) -> None:  # fmt: skip
-        for b in prange(len(interface)):
-            _step(interface[b], before[b], after[b], tape[b], reads[b], edges, wipe[0])
+    def kernel(start: int, stop: int, arguments: tuple[Any, ...]) -> None:
+        interface, before, after, tape, reads, edges, wipe = arguments
+        for b in range(start, stop):
+            _step(interface[b], before[b], after[b], tape[b], reads[b], edges, wipe)
 
     return kernel
 
 
 def _access_backward_kernel() -> Kernel:
-    def kernel(
-        interface: Array, before: Array, after: Array, tape: Array, dreads: Array,
-        dinterface: Array, dmemory: Array, room: Array, edges: Array, wipe: Array,
-    ) -> None:  # fmt: skip
-        for b in prange(len(interface)):
+    def kernel(start: int, stop: int, arguments: tuple[Any, ...]) -> None:
+        interface, before, after, tape, dreads, dinterface, dmemory, room, edges, wipe = arguments
+        for b in range(start, stop):
             _step_backward(
                 interface[b], before[b], after[b], tape[b], dreads[b],
-                dinterface[b], dmemory[b], room[b], edges, wipe[0],
+                dinterface[b], dmemory[b], room[b], edges, wipe,
             )  # fmt: skip
 
     return kernel
-
-
-_FLAGS = {wipe: torch.tensor([wipe], device="cpu") for wipe in (False, True)}
 
 
 class _Access(torch.autograd.Function):
@@ -92,8 +84,8 @@ class _Access(torch.autograd.Function):
         controls = interface.clone(memory_format=torch.contiguous_format)
         new, tape = memory.new_empty(memory.shape), memory.new_empty(B, tape_size, layout.rows)
         reads = memory.new_empty(B, layout.read_heads * layout.row_width)
-        ctx.settings = edges, _FLAGS[layout.wipe]
-        launch(_access_kernel, (), controls, memory, new, tape, reads, *ctx.settings)
+        ctx.settings = edges, layout.wipe
+        spread(_access_kernel, B, controls, memory, new, tape, reads, *ctx.settings)
         ctx.save_for_backward(controls, memory, new, tape)
         return reads, new
 
@@ -103,7 +95,8 @@ class _Access(torch.autograd.Function):
         controls, *_, tape = saved = ctx.saved_tensors
         dcontrols, room = torch.empty_like(controls), torch.empty_like(tape)
         dmemory = dnew.clone(memory_format=torch.contiguous_format)
-        launch(_access_backward_kernel, (), *saved, dreads, dcontrols, dmemory, room, *ctx.settings)
+        gradients = dreads, dcontrols, dmemory, room
+        spread(_access_backward_kernel, len(tape), *saved, *gradients, *ctx.settings)
         return None, dcontrols, dmemory
 
 

@@ -70,15 +70,20 @@ def _attend(
     run = _back_end(backend, q, V, beta is not None)
     if T == 0:
         return v.clone(), state.to(dtype)
-    inputs = [x.to(dtype) for x in (q, k, v, log_decay, state, beta) if x is not None]
+    inputs = [_as(dtype, x) for x in (q, k, v, log_decay, state, beta) if x is not None]
     if run is not reference.reference:
         twin = _on_cpu if run is _on_cpu else chunked  # which stands in for a GPU's kernels
         sizes = K, V, log_decay.shape[-1], beta is not None
         if not twins.is_usable(twin, reference.reference, examples.attention, sizes, inputs):
             run = reference.reference
-    with nullcontext() if q.is_meta else torch.autocast(q.device.type, enabled=False):
+    is_exact = run is _on_cpu or q.is_meta  # autocast would find nothing to lower
+    with nullcontext() if is_exact else torch.autocast(q.device.type, enabled=False):
         out, state = run(*inputs)
-    return out.to(v.dtype), state
+    return _as(v.dtype, out), state
+
+
+def _as(dtype: torch.dtype, x: Tensor) -> Tensor:
+    return x if x.dtype == dtype else x.to(dtype)  # `to` is slow even when it has nothing to do
 
 
 def _back_end(name: str, q: Tensor, V: int, is_delta: bool) -> Callable[..., tuple[Tensor, Tensor]]:
@@ -136,6 +141,6 @@ def _check_shapes(
         ("beta", beta, [(B, T, H)]),
         ("state", state, [(B, H, K, V)]),
     ):
-        if x is not None and not any(x.shape == shape for shape in shapes):
+        if x is not None and x.shape != shapes[0] and x.shape != shapes[-1]:
             wanted = " or ".join(str(list(shape)) for shape in shapes)
             raise ValueError(f"{name} has shape {list(x.shape)}, but q calls for {wanted}")

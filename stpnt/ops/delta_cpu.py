@@ -11,33 +11,43 @@ from numba import prange
 from torch import Tensor
 
 from stpnt.ops.context import Context
-from stpnt.ops.cpu import fused, fused_backward, scratch_for, sizes_of
-from stpnt.ops.jit import Array, Kernel, blank, launch, share
-from stpnt.ops.simd import full_like, load, store
+from stpnt.ops.cpu import fused, fused_backward
+from stpnt.ops.jit import Array, Kernel, blank, launch, share, workers
+from stpnt.ops.simd import LINE, full_like, load, prefetch, store
+from stpnt.ops.target import even_tile
+
+AHEAD = 4  # tokens; one head's rows lie too far apart for the processor to foresee
 
 
-def _errors_kernel(K: int, V: int, per_channel: int) -> Kernel:
+def _errors_kernel(K: int, width: int, per_channel: int) -> Kernel:
+    """A job is `width` columns of one head. The last may overlap, and writes the same numbers."""
+
     def kernel(
         k: Array, v: Array, decay: Array, beta: Array, state: Array, errors: Array, scratch: Array
     ) -> None:
-        B, T, H, _ = k.shape
+        B, T, H, V = v.shape
+        tiles = -(-V // width)
         for worker in prange(len(scratch)):
-            S = scratch[worker, 0]
-            for job in share(worker, len(scratch), B * H):
-                b, h = divmod(job, H)
+            S = scratch[worker]
+            for job in share(worker, len(scratch), B * H * tiles):
+                head, tile = divmod(job, tiles)
+                (b, h), column = divmod(head, H), min(tile * width, V - width)
                 for i in range(K):
-                    store(S, (i,), load(state, (b, h, i), V))
-                u = full_like(load(S, (0,), V), 0)
+                    store(S, (i,), load(state, (b, h, i, column), width))
+                u = full_like(load(S, (0,), width), 0)
                 for t in range(T):
+                    prefetch(k, (b, t + AHEAD, h), K)
+                    prefetch(v, (b, t + AHEAD, h, column), width)
+                    prefetch(errors, (b, t + AHEAD, h, column), width)
                     # The last token's write waits until now, so that S is passed over only once.
-                    known = other = full_like(u, 0)
+                    known, fade = full_like(u, 0), decay[b, t, h, 0]
                     for i in range(K):
-                        written = load(S, (i,), V) + k[b, max(t - 1, 0), h, i] * u
-                        faded = written * decay[b, t, h, i if per_channel else 0]
-                        known, other = other, known + k[b, t, h, i] * faded
+                        written = load(S, (i,), width) + k[b, max(t - 1, 0), h, i] * u
+                        faded = written * (decay[b, t, h, i] if per_channel else fade)
+                        known += k[b, t, h, i] * faded
                         store(S, (i,), faded)
-                    error = load(v, (b, t, h), V) - known - other
-                    store(errors, (b, t, h), error)
+                    error = load(v, (b, t, h, column), width) - known
+                    store(errors, (b, t, h, column), error)
                     u = beta[b, t, h] * error
 
     return kernel
@@ -49,8 +59,10 @@ def _writes(
 ) -> tuple[Tensor, Tensor]:
     """u and e."""
     (errors,) = blank(v)
-    inputs = k, v, log_decay.exp(), beta, state
-    launch(_errors_kernel, sizes_of(k, v, log_decay), *inputs, errors, scratch_for(state, 1))
+    (B, H, K, V), inputs = state.shape, (k, v, log_decay.exp(), beta, state)
+    width = even_tile(V, rows=3)  # u, what is known, and a row of S
+    scratch = state.new_empty(workers(B * H * -(-V // width)), K, -(-width // LINE) * LINE)
+    launch(_errors_kernel, (K, width, int(log_decay.shape[-1] > 1)), *inputs, errors, scratch)
     return (errors * beta[..., None]).contiguous(), errors
 
 

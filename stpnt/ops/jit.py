@@ -2,7 +2,10 @@
 
 import functools
 import hashlib
+import sys
+import threading
 from collections.abc import Callable
+from contextlib import AbstractContextManager, nullcontext
 from pathlib import Path
 from typing import Any
 
@@ -11,21 +14,28 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from stpnt.ops import target
+
 type Array = np.ndarray[Any, Any]
 type Index = tuple[int, ...]
 type Kernel = Callable[..., None]
 
-inlined = numba.njit(forceinline=True, error_model="numpy")
-# For a part of a large kernel. It cannot allocate, and so its views need no reference counts.
-subroutine = numba.njit(
-    error_model="numpy", _nrt=False, no_cpython_wrapper=True, no_cfunc_wrapper=True
+# Parts of a kernel. Python never calls them, and its wrappers would take long to compile.
+_part = functools.partial(
+    numba.njit, error_model="numpy", no_cpython_wrapper=True, no_cfunc_wrapper=True
 )
+inlined = _part(forceinline=True)
+allocating = _part()
+subroutine = _part(_nrt=False)  # cannot allocate, and so its views need no reference counts
 
 
 def cached_njit(**options: object) -> Callable[[Callable[..., Any]], Any]:
     """`numba.njit(cache=True)`, which compiles in each process where no cache can be written."""
 
     def decorate(function: Callable[..., Any]) -> Any:
+        # Numba names its cache files after the function, and numbers the variants without a lock.
+        # With a name for each, machines that share a folder cannot overwrite one another's code.
+        function.__qualname__ += f"_{_edition(function.__code__.co_filename)}"
         try:
             return numba.njit(cache=True, **options)(function)
         except RuntimeError:  # neither the package's folder nor the user's cache is writable
@@ -48,34 +58,94 @@ def share(worker: int, n_workers: int, jobs: int) -> range:
 
 def blank(*tensors: Tensor) -> tuple[Tensor, ...]:
     """A tuple of contiguous tensors of the same shapes, for a kernel to fill."""
-    return tuple(x.new_empty(x.shape) for x in tensors)
+    return tuple([torch.empty_like(x, memory_format=torch.contiguous_format) for x in tensors])
 
 
 @functools.cache
 def _edition(file: str) -> str:
-    """A hash of the source that a kernel may call: this folder, and its own package if another."""
+    """A hash of the processor, and of the source that a kernel in `file` may call.
+
+    That is this folder, and the kernel's own package if another. Numba itself notices edits to the
+    kernel's own file only, and would go on running the old code of what it calls.
+    """
     here, there = Path(__file__).parent, Path(file).parent
     folders = [here] if there == here else [here, there.parent]
     sources = [path.read_bytes() for folder in folders for path in sorted(folder.rglob("*.py"))]
-    return hashlib.sha256(b"".join(sources)).hexdigest()[:12]
+    processor = repr((target.TRIPLE, target.PROCESSOR, target.FEATURES, target.VECTORS))
+    return hashlib.sha256(b"".join([processor.encode(), *sources])).hexdigest()[:12]
 
 
 @functools.cache
-def _compile(make: Callable[..., Kernel], sizes: tuple[int, ...], dtype: torch.dtype) -> Kernel:
+def _compile(
+    make: Callable[..., Any], sizes: tuple[object, ...], dtype: torch.dtype, is_parallel: bool
+) -> Any:
     kernel = make(*sizes)
-    # Numba names its cache files after the function. With a name for each variant, processes that
-    # compile different shapes at once cannot overwrite one another's code. Numba itself notices
-    # edits to the kernel's own file only, and would go on running the old code of what it calls.
-    edition = _edition(make.__code__.co_filename)
-    kernel.__qualname__ = "_".join(map(str, [make.__name__, *sizes, dtype.itemsize, edition]))
-    compiled: Kernel = cached_njit(parallel=True, error_model="numpy")(kernel)
-    return compiled
+    kernel.__qualname__ = "_".join(map(str, [make.__name__, *sizes, dtype.itemsize]))
+    return cached_njit(parallel=is_parallel, nogil=not is_parallel, error_model="numpy")(kernel)
+
+
+@functools.cache
+def _start_threads() -> AbstractContextManager[object]:
+    """Start Numba's threads, and give what a launch must hold."""
+    # On macOS, torch and scikit-learn each bring an OpenMP runtime. Numba would take whichever
+    # it finds, and crash where both are loaded: https://github.com/numba/numba/issues/10492
+    if sys.platform == "darwin" and numba.config.THREADING_LAYER == "default":
+        numba.config.THREADING_LAYER = "workqueue"
+    threads = torch.get_num_threads()
+    numba.get_num_threads()
+    if torch.get_num_threads() != threads:  # starting Numba resets the OpenMP pool that both use
+        torch.set_num_threads(threads)
+    # Numba's own pool aborts the process if two threads launch at once.
+    return threading.Lock() if numba.threading_layer() == "workqueue" else nullcontext()
+
+
+def _arrays(arguments: tuple[Tensor | int, ...]) -> tuple[Array | int, ...]:
+    return tuple([x if isinstance(x, int) else x.contiguous().numpy(force=True) for x in arguments])
 
 
 def launch(make: Callable[..., Kernel], sizes: tuple[int, ...], *tensors: Tensor) -> None:
     """Run the kernel `make(*sizes)` on CPU tensors. Those that it writes must be contiguous."""
-    threads = torch.get_num_threads()
-    numba.set_num_threads(workers(threads))
-    if torch.get_num_threads() != threads:  # starting Numba resets the OpenMP pool that both use
-        torch.set_num_threads(threads)
-    _compile(make, sizes, tensors[0].dtype)(*(x.detach().contiguous().numpy() for x in tensors))
+    with _start_threads():
+        numba.set_num_threads(workers(torch.get_num_threads()))
+        _compile(make, sizes, tensors[0].dtype, True)(*_arrays(tensors))
+
+
+def _on_threads(name: str) -> Callable[..., int]:
+    """`name` only tells the cached variants apart."""
+
+    def kernel(work: Kernel, jobs: int, threads: int, arguments: tuple[Array | int, ...]) -> int:
+        finished = 0
+        for worker in numba.prange(threads):
+            mine = share(worker, threads, jobs)
+            work(mine.start, mine.stop, arguments)
+            finished += 1
+        return finished
+
+    return kernel
+
+
+_spreaders: dict[Kernel, Callable[..., int]] = {}
+
+
+def spread(make: Callable[[], Kernel], jobs: int, first: Tensor, *rest: Tensor | int) -> None:
+    """Run the serial kernel `make()` as `kernel(start, stop, arguments)` on each thread's jobs.
+
+    It is `launch` for a large kernel, which Numba would optimise three more times inside a
+    `prange`. Here the threads call it by its address. Its arguments' types must not vary.
+    """
+    work, arguments = _compile(make, (), first.dtype, False), _arrays((first, *rest))
+    if (threads := workers(jobs)) == 1:
+        work(0, jobs, arguments)
+        return
+    with _start_threads():
+        if work not in _spreaders:
+            size, given = numba.intp, numba.typeof(arguments)
+            work.compile((size, size, given))
+            by_address = numba.types.FunctionType(numba.void(size, size, given))
+            spreader = _compile(_on_threads, (make.__name__,), first.dtype, True)
+            _spreaders[work] = spreader.compile((by_address, size, size, given))
+        numba.set_num_threads(threads)
+        if _spreaders[work](work, jobs, threads, arguments) != threads:  # Numba loses the error
+            raise RuntimeError(
+                f"{make.__name__} failed on a thread, most likely for lack of memory"
+            )

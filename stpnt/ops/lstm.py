@@ -16,54 +16,61 @@ from torch import Tensor
 from stpnt.ops.context import Context
 from stpnt.ops.jit import Array, Index, Kernel, blank, inlined, launch
 from stpnt.ops.simd import Row, full_like, load, sigmoid, store, tanh
+from stpnt.ops.target import even_tile
 
 START, PADDING = 1, 2
 
 
 @inlined
-def _gates(gates: Array, at: Index, like: Row, C: int) -> tuple[Row, Row, Row, Row]:
-    i, f = load(gates, (*at, 0), like), load(gates, (*at, C), like)
-    return i, f, load(gates, (*at, 2 * C), like), load(gates, (*at, 3 * C), like)
+def _gates(gates: Array, at: Index, n: int, like: Row, C: int) -> tuple[Row, Row, Row, Row]:
+    i, f = load(gates, (*at, n), like), load(gates, (*at, n + C), like)
+    return i, f, load(gates, (*at, n + 2 * C), like), load(gates, (*at, n + 3 * C), like)
 
 
 @inlined
-def _store_gates(gates: Array, at: Index, C: int, i: Row, f: Row, g: Row, o: Row) -> None:
-    store(gates, (*at, 0), i)
-    store(gates, (*at, C), f)
-    store(gates, (*at, 2 * C), g)
-    store(gates, (*at, 3 * C), o)
+def _store_gates(gates: Array, at: Index, n: int, C: int, i: Row, f: Row, g: Row, o: Row) -> None:
+    store(gates, (*at, n), i)
+    store(gates, (*at, n + C), f)
+    store(gates, (*at, n + 2 * C), g)
+    store(gates, (*at, n + 3 * C), o)
 
 
 def _lstm_forward_kernel(C: int, is_marked: int) -> Kernel:
+    width = even_tile(C, rows=4)  # the last tile may overlap, and then writes the same numbers
+
     def kernel(
         drive: Array, weight_t: Array, marks: Array, hidden: Array, cells: Array, gates: Array
     ) -> None:
         for b in prange(len(drive)):
-            c = load(cells, (b, 0), C)
             for t in range(drive.shape[1]):
                 mark = marks[b, t] if is_marked else 0
-                i, f, g, o = _gates(drive, (b, t), c, C)
-                if mark != START:
-                    for j in range(C):
-                        wi, wf, wg, wo = _gates(weight_t, (j,), c, C)
-                        h = hidden[b, t, j]
-                        i, f, g, o = i + h * wi, f + h * wf, g + h * wg, o + h * wo
-                i, f, g, o = sigmoid(i), sigmoid(f), tanh(g), sigmoid(o)
-                # With these gates stored, the backward pass needs the marks only for h.
-                if mark == START:
-                    f = full_like(c, 0)
-                elif mark == PADDING:
-                    i, f, o = full_like(c, 0), full_like(c, 1), full_like(c, 0)
-                c = f * c + i * g
-                _store_gates(gates, (b, t), C, i, f, g, o)
-                store(cells, (b, t + 1), c)
-                output = load(hidden, (b, t), C) if mark == PADDING else o * tanh(c)
-                store(hidden, (b, t + 1), output)
+                for tile in range(0, C, width):
+                    n = min(tile, C - width)
+                    c = load(cells, (b, t, n), width)
+                    i, f, g, o = _gates(drive, (b, t), n, c, C)
+                    if mark != START:
+                        for j in range(C):
+                            wi, wf, wg, wo = _gates(weight_t, (j,), n, c, C)
+                            h = hidden[b, t, j]
+                            i, f, g, o = i + h * wi, f + h * wf, g + h * wg, o + h * wo
+                    i, f, g, o = sigmoid(i), sigmoid(f), tanh(g), sigmoid(o)
+                    # With these gates stored, the backward pass needs the marks only for h.
+                    if mark == START:
+                        f = full_like(c, 0)
+                    elif mark == PADDING:
+                        i, f, o = full_like(c, 0), full_like(c, 1), full_like(c, 0)
+                    c = f * c + i * g
+                    _store_gates(gates, (b, t), n, C, i, f, g, o)
+                    store(cells, (b, t + 1, n), c)
+                    output = load(hidden, (b, t, n), c) if mark == PADDING else o * tanh(c)
+                    store(hidden, (b, t + 1, n), output)
 
     return kernel
 
 
 def _lstm_backward_kernel(C: int, is_marked: int) -> Kernel:
+    width = even_tile(C, rows=4)
+
     def kernel(
         weight: Array, cells: Array, gates: Array, dhidden: Array, dcells: Array, marks: Array,
         ddrive: Array, dh0: Array, dc0: Array,
@@ -72,24 +79,27 @@ def _lstm_backward_kernel(C: int, is_marked: int) -> Kernel:
         for b in prange(len(gates)):
             dh, dc = load(dhidden, (b, T), C), load(dcells, (b, T), C)
             for t in range(T - 1, -1, -1):
-                i, f, g, o = _gates(gates, (b, t), dc, C)
+                i, f, g, o = _gates(gates, (b, t), 0, dc, C)
                 squashed = tanh(load(cells, (b, t + 1), C))
                 dc = dc + dh * o * (1 - squashed * squashed)
                 di, df = dc * g * i * (1 - i), dc * load(cells, (b, t), C) * f * (1 - f)
                 dg, do = dc * i * (1 - g * g), dh * squashed * o * (1 - o)
-                _store_gates(ddrive, (b, t), C, di, df, dg, do)
+                _store_gates(ddrive, (b, t), 0, C, di, df, dg, do)
                 dc = dc * f + load(dcells, (b, t), C)
-                via_i = via_f = via_g = via_o = full_like(dh, 0)
-                for j in range(C):
-                    via_i = via_i + ddrive[b, t, j] * load(weight, (j,), C)
-                    via_f = via_f + ddrive[b, t, C + j] * load(weight, (C + j,), C)
-                    via_g = via_g + ddrive[b, t, 2 * C + j] * load(weight, (2 * C + j,), C)
-                    via_o = via_o + ddrive[b, t, 3 * C + j] * load(weight, (3 * C + j,), C)
+                for tile in range(0, C, width):  # `dh0` collects the tiles
+                    n = min(tile, C - width)
+                    via_i = via_f = via_g = via_o = full_like(load(weight, (0, n), width), 0)
+                    for j in range(C):
+                        via_i += ddrive[b, t, j] * load(weight, (j, n), width)
+                        via_f += ddrive[b, t, C + j] * load(weight, (C + j, n), width)
+                        via_g += ddrive[b, t, 2 * C + j] * load(weight, (2 * C + j, n), width)
+                        via_o += ddrive[b, t, 3 * C + j] * load(weight, (3 * C + j, n), width)
+                    store(dh0, (b, n), via_i + via_f + via_g + via_o)
                 mark = marks[b, t] if is_marked else 0
                 if mark == START:
                     dh = full_like(dh, 0)
                 elif mark != PADDING:
-                    dh = via_i + via_f + via_g + via_o
+                    dh = load(dh0, (b,), C)
                 dh = dh + load(dhidden, (b, t), C)
             store(dh0, (b,), dh)
             store(dc0, (b,), dc)

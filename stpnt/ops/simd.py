@@ -20,8 +20,9 @@ from numba.core.typing import Signature
 from numba.extending import intrinsic, models, overload, register_model
 
 from stpnt.ops.jit import inlined
+from stpnt.ops.target import LANES
 
-LANES = 16
+LINE = 16  # float32 numbers in a cache line
 
 type Values = Sequence[ir.Value]
 type Intrinsic = tuple[Signature, Callable[..., ir.Value]]
@@ -29,11 +30,11 @@ type Intrinsic = tuple[Signature, Callable[..., ir.Value]]
 
 
 class Row(types.Type):
-    """Held as pieces of 16, 8, 4, 2 or 1 lanes: LLVM is many times slower on a vector of 65."""
+    """Held as whole vectors and then halves: LLVM is many times slower on a vector of 65."""
 
     def __init__(self, dtype: types.Float, width: int) -> None:
         self.dtype, self.width = dtype, width
-        self.lanes = [LANES] * (width // LANES) + [n for n in (8, 4, 2, 1) if width & n]
+        self.lanes = [LANES] * (width // LANES) + [n for n in (8, 4, 2, 1) if width % LANES & n]
         super().__init__(name=f"Row({dtype}, {width})")
 
 
@@ -125,7 +126,7 @@ def prefetch(
         context: BaseContext, builder: ir.IRBuilder, signature: Signature, args: Values
     ) -> None:
         read, keep, data = map(cgutils.int32_t, (0, 3, 1))
-        for address in _addresses(context, builder, signature, args, row):
+        for address in _addresses(context, builder, signature, args, row)[:: LINE // LANES]:
             pointer = builder.bitcast(address, cgutils.voidptr_t)
             call_llvm(builder, "prefetch.p0", ir.VoidType(), pointer, read, keep, data)
 

@@ -3,11 +3,12 @@
     for n in tiles(x):
         y[i, n] += 2 * x[n]
 
-`n` stands for 16 neighbouring places on an array's last axis, and `x[n]` is a `Row`. Places past
+`n` stands for one vector's places on an array's last axis, and `x[n]` is a `Row`. Places past
 the end read as 0 and are not written. Nothing here checks that arrays are as long as `x`.
 """
 
 import operator
+from collections.abc import Callable
 from typing import Any
 
 from llvmlite import ir
@@ -20,7 +21,8 @@ from numba.core.typing import Context as TypingContext
 from numba.core.typing import Signature
 from numba.extending import intrinsic, lower_builtin, models, overload, register_model
 
-from stpnt.ops.simd import LANES, Intrinsic, Row, Values, call_llvm, pieces_of
+from stpnt.ops.simd import Intrinsic, Row, Values, call_llvm, pieces_of
+from stpnt.ops.target import LANES, VECTORS
 
 INLINED = {"forceinline": True, "_nrt": False}
 
@@ -50,6 +52,14 @@ class _TilesModel(models.StructModel):
         super().__init__(manager, kind, members)
 
 
+def _iterator(
+    context: BaseContext, builder: ir.IRBuilder, start: ir.Value, end: ir.Value
+) -> ir.Value:
+    iterator = context.make_helper(builder, TILES)
+    iterator.next, iterator.end = cgutils.alloca_once_value(builder, start), end
+    return iterator._getvalue()
+
+
 @intrinsic
 def tiles(_: TypingContext, array: types.Array) -> Intrinsic:
     """The tiles that cover the last axis of `array`."""
@@ -58,12 +68,18 @@ def tiles(_: TypingContext, array: types.Array) -> Intrinsic:
         context: BaseContext, builder: ir.IRBuilder, signature: Signature, args: Values
     ) -> ir.Value:
         shape = context.make_array(array)(context, builder, args[0]).shape
-        iterator = context.make_helper(builder, TILES)
-        iterator.next = cgutils.alloca_once_value(builder, cgutils.intp_t(0))
-        iterator.end = builder.extract_value(shape, array.ndim - 1)
-        return iterator._getvalue()
+        end = builder.extract_value(shape, array.ndim - 1)
+        return _iterator(context, builder, cgutils.intp_t(0), end)
 
     return TILES(array), emit
+
+
+@intrinsic
+def tiles_between(_: TypingContext, start: types.Type, end: types.Type) -> Intrinsic:
+    """The tiles that cover the places from `start` up to `end`."""
+    return TILES(types.intp, types.intp), lambda context, builder, _, args: _iterator(
+        context, builder, *args
+    )
 
 
 @lower_builtin("iternext", _Tiles)
@@ -92,18 +108,27 @@ def _is_tiled(array: types.Array, index: types.Type) -> bool:
     return is_contiguous and len(parts) == array.ndim and parts[-1] == TILE
 
 
-def _place(
-    context: BaseContext, builder: ir.IRBuilder, signature: Signature, args: Values
-) -> tuple[ir.Value, ir.Value]:
-    """The address and the mask of `array[..., tile]`."""
+def _access(
+    context: BaseContext, builder: ir.IRBuilder, signature: Signature, args: Values,
+    whole: Callable[[ir.Value], object], masked: Callable[[ir.Value, ir.Value], object],
+) -> None:  # fmt: skip
+    """Emit `whole(address)` or `masked(address, mask)` for `array[..., tile]`."""
     array_type, index_type = signature.args[:2]
     *leading, tile = [args[1]] if index_type == TILE else cgutils.unpack_tuple(builder, args[1])
     index = [context.cast(builder, x, index_type[n], types.intp) for n, x in enumerate(leading)]
     array = context.make_array(array_type)(context, builder, args[0])
-    first = cgutils.get_item_pointer(
-        context, builder, array_type, array, [*index, builder.extract_value(tile, 0)]
-    )
-    return builder.bitcast(first, cgutils.voidptr_t), _mask(context, builder, tile)
+    start, end = cgutils.unpack_tuple(builder, tile, 2)
+    first = cgutils.get_item_pointer(context, builder, array_type, array, [*index, start])
+    address = builder.bitcast(first, cgutils.voidptr_t)
+    if VECTORS.has_masks:
+        masked(address, _mask(context, builder, tile))
+        return
+    is_whole = builder.icmp_signed("<=", builder.add(start, start.type(LANES)), end)
+    with builder.if_else(is_whole, likely=True) as (then, otherwise):
+        with then:
+            whole(builder.bitcast(first, ir.VectorType(first.type.pointee, LANES).as_pointer()))
+        with otherwise:
+            masked(address, _mask(context, builder, tile))
 
 
 @intrinsic
@@ -113,11 +138,19 @@ def _get(_: TypingContext, array: types.Array, index: types.Type) -> Intrinsic:
     def emit(
         context: BaseContext, builder: ir.IRBuilder, signature: Signature, args: Values
     ) -> ir.Value:
-        address, mask = _place(context, builder, signature, args)
         (vector,) = context.get_value_type(row).elements
-        name, alignment = f"masked.load.v{LANES}f{row.dtype.bitwidth}.p0", cgutils.int32_t(4)
-        loaded = call_llvm(builder, name, vector, address, alignment, mask, vector(None))
-        return cgutils.make_anonymous_struct(builder, [loaded])
+        loaded = cgutils.alloca_once(builder, vector)
+
+        def whole(address: ir.Value) -> None:
+            builder.store(builder.load(address, align=4), loaded)
+
+        def masked(address: ir.Value, mask: ir.Value) -> None:
+            name, alignment = f"masked.load.v{LANES}f{row.dtype.bitwidth}.p0", cgutils.int32_t(4)
+            part = call_llvm(builder, name, vector, address, alignment, mask, vector(None))
+            builder.store(part, loaded)
+
+        _access(context, builder, signature, args, whole, masked)
+        return cgutils.make_anonymous_struct(builder, [builder.load(loaded)])
 
     return row(array, index), emit
 
@@ -129,10 +162,16 @@ def _set(_: TypingContext, array: types.Array, index: types.Type, value: types.T
     def emit(
         context: BaseContext, builder: ir.IRBuilder, signature: Signature, args: Values
     ) -> None:
-        address, mask = _place(context, builder, signature, args)
         (vector,) = pieces_of(context, builder, args[2], value, row)
-        name, alignment = f"masked.store.v{LANES}f{row.dtype.bitwidth}.p0", cgutils.int32_t(4)
-        call_llvm(builder, name, ir.VoidType(), vector, address, alignment, mask)
+
+        def whole(address: ir.Value) -> None:
+            builder.store(vector, address, align=4)
+
+        def masked(address: ir.Value, mask: ir.Value) -> None:
+            name, alignment = f"masked.store.v{LANES}f{row.dtype.bitwidth}.p0", cgutils.int32_t(4)
+            call_llvm(builder, name, ir.VoidType(), vector, address, alignment, mask)
+
+        _access(context, builder, signature, args, whole, masked)
 
     return types.void(array, index, value), emit
 

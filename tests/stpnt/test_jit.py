@@ -57,3 +57,53 @@ def test_every_module_imports_in_a_read_only_install(tmp_path):
     command = [sys.executable, "-c", f"{program}; print(stpnt.__file__)"]
     printed = subprocess.check_output(command, cwd=tmp_path, env=os.environ | places, text=True)
     assert printed.startswith(str(tmp_path))
+
+
+SPREAD = """
+import sys, threading, numba, numpy as np, torch
+from stpnt.ops.jit import spread
+
+def make():
+    def kernel(start, stop, arguments):
+        x, extra = arguments
+        for n in range(start, stop):
+            x[n] += np.ones(1 + n * extra)[0]
+    return kernel
+
+def count(x):
+    for _ in range(300):
+        spread(make, len(x), x, 0)
+
+torch.set_num_threads(2)
+"""
+
+
+def on_two_threads(program, tmp_path):
+    (tmp_path / "lab/kernels").mkdir(parents=True)
+    (script := tmp_path / "lab/kernels/program.py").write_text(SPREAD + program)
+    environment = os.environ | {"NUMBA_NUM_THREADS": "2", "OMP_WAIT_POLICY": "passive"}
+    return subprocess.check_output([sys.executable, script], env=environment, text=True).split()
+
+
+def test_on_macos_kernels_avoid_openmp_and_threads_take_turns(tmp_path):
+    program = """
+platform, sys.platform = sys.platform, "darwin"
+from stpnt.ops.jit import _start_threads
+_start_threads()
+sys.platform = platform
+counts = torch.zeros(3, 5)
+threads = [threading.Thread(target=count, args=(x,)) for x in counts]
+[thread.start() for thread in threads], [thread.join() for thread in threads]
+print(numba.threading_layer(), *counts.unique().tolist())
+"""
+    assert on_two_threads(program, tmp_path) == ["workqueue", "300.0"]
+
+
+def test_a_failure_on_another_thread_is_not_lost(tmp_path):
+    program = """
+try:
+    spread(make, 2, torch.zeros(2), 2**58)
+except RuntimeError as error:
+    print(error)
+"""
+    assert on_two_threads(program, tmp_path)[:2] == ["make", "failed"]

@@ -145,10 +145,10 @@ def test_autocast_leaves_the_state_in_float32(backend, where):
 
 
 def test_the_fused_operator_is_registered_properly():
-    from stpnt.ops.cpu import fused
+    from stpnt.ops.cpu import operator
 
     inputs = [x.requires_grad_() for x in random_case(2, 9, 2)[:5]]
-    assert set(torch.library.opcheck(fused, inputs).values()) == {"SUCCESS"}
+    assert set(torch.library.opcheck(operator, inputs).values()) == {"SUCCESS"}
 
 
 @pytest.mark.parametrize("position", range(1, 5))
