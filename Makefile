@@ -9,7 +9,7 @@ PYTHON_oldest = 3.12
 PINS_oldest = torch==2.11.0 triton==3.6.0 "numpy<2.4"
 UNPINNED_oldest = torch|triton|numpy
 
-.PHONY: demo setup test test-interpreter test-newest test-oldest lint bench gpu-check
+.PHONY: demo setup test test-interpreter test-widths test-newest test-oldest lint bench gpu-check
 
 demo: $(READY)
 	rm -rf runs/demo
@@ -25,6 +25,22 @@ test: $(READY)
 test-interpreter: $(READY)
 	TRITON_INTERPRET=1 $(PY) -m pytest -q -rs -n auto --maxprocesses 4 -m "not cuda" tests/stpnt/test_fla.py
 
+# The Numba kernels with the tiles of other processors. STPNT_VECTORS changes no instruction set,
+# and the stand-in for AVX2 only takes instructions away, from a processor that has AVX-512.
+KERNEL_TESTS = $(PY) -m pytest -q -n auto --maxprocesses 4 --dist loadfile tests/stpnt/test_kernels.py \
+	tests/ponder/test_memory.py -k "test_kernels or fused_values"
+AS_AVX2 = NUMBA_CPU_NAME=haswell NUMBA_CPU_FEATURES=+avx,+avx2,+fma,+f16c,+bmi,+bmi2 \
+	ATEN_CPU_CAPABILITY=avx2 ONEDNN_MAX_CPU_ISA=AVX2 MKL_ENABLE_INSTRUCTIONS=AVX2
+test-widths: $(READY)
+	set -e; own=$$($(PY) -c 'from stpnt.ops.target import VECTORS; print(VECTORS.name)'); \
+	for other in avx512 avx2 neon; do \
+		case $$own:$$other in \
+			$$other:*) ;; \
+			avx512:avx2) $(AS_AVX2) $(KERNEL_TESTS) ;; \
+			*) STPNT_VECTORS=$$other $(KERNEL_TESTS) ;; \
+		esac; \
+	done
+
 test-newest test-oldest: test-%: .venv-%/installed
 	$(MAKE) test test-interpreter PY=.venv-$*/bin/python
 
@@ -35,9 +51,12 @@ lint: $(READY)
 	PATH="$(dir $(PY)):$$PATH" lint-imports
 
 # The C++ peer builds against the installed torch, and for the CPU only when it finds no nvcc.
+# With the flags that Python was built with, its loops may not be vectorised at all.
+PEER_FLAGS = -O3 -march=native
 bench: $(READY)
 	$(PY) -m pip install -q -c constraints.txt transformers==5.27.1 setuptools wheel
-	PATH=/usr/bin:/bin $$($(PY) -c 'import sys; print(sys.executable)') -m pip install -q \
+	PATH=/usr/bin:/bin CFLAGS="$(PEER_FLAGS)" CXXFLAGS="$(PEER_FLAGS)" \
+		$$($(PY) -c 'import sys; print(sys.executable)') -m pip install -q --no-cache-dir \
 		--no-build-isolation pytorch-fast-transformers==0.4.0
 	$(PY) -m pip install -q --no-deps dnc==1.1.0 gym-anytrading==2.0.0
 	$(PY) -m benchmarks.attention

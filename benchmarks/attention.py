@@ -10,10 +10,11 @@ from torch import Tensor
 
 from benchmarks.timing import print_table, race, start
 from stpnt import Stack, layers
-from stpnt.ops import delta_attention, plastic_attention
+from stpnt.ops import delta_attention, plastic_attention, target
 
 SHAPES = [(32, 128, 4, 32), (16, 256, 4, 64), (4, 1024, 4, 64), (1, 8192, 4, 64)]
-OTHER_SHAPES = [(1, 16, 2, 16), (64, 32, 2, 16), (7, 333, 3, 48), (8, 512, 2, 128)]
+UNTUNED_SHAPES = [(7, 333, 3, 48), (8, 512, 2, 96), (3, 700, 6, 80)]
+OTHER_SHAPES = [(1, 16, 2, 16), (64, 32, 2, 16), (8, 512, 2, 128)]
 EDGE_SHAPES = [(1, 1, 4, 32), (64, 1, 4, 32), (8, 2, 4, 32), (1, 1024, 1, 128), (2, 256, 2, 256)]
 EDGE_SHAPES += [(1, 512, 1, 512), (1, 1024, 1, 96), (4, 256, 2, 160), (6, 200, 2, 224)]
 DEPTH = 2
@@ -57,7 +58,7 @@ def alone(shape: tuple[int, ...], device: torch.device) -> dict[str, object]:
     times = race(rivals, rounds=15 if shape[1] < 4096 else 7)
     best_peer = min(times[name] for name in peers(device))
     gains = {"gain": best_peer / times["ours"], "gain, V=K+1": best_peer / times["ours, V=K+1"]}
-    return {"B,T,H,K": shape, **{name: f"{ms:.2f}" for name, ms in times.items()}, **gains}
+    return {"B,T,H,K": shape} | {name: f"{x:.2f}" for name, x in (times | gains).items()}
 
 
 def choices(shape: tuple[int, ...], device: torch.device) -> dict[str, object]:
@@ -75,14 +76,15 @@ def choices(shape: tuple[int, ...], device: torch.device) -> dict[str, object]:
         *["reference"] * (shape[1] <= 16),
     ]
     row: dict[str, object] = {"B,T,H,K": shape}
+    rounds = 7 if shape[1] > 32 else 101
     for rule, (operator, given) in rules.items():
 
         def call(*inputs: Tensor, operator: Callable = operator, **options: str) -> Tensor:
             return operator(*inputs, **options)[0]
 
-        times = race({x: both_passes(partial(call, backend=x), *given) for x in names}, 7)
+        times = race({x: both_passes(partial(call, backend=x), *given) for x in names}, rounds)
         row[rule] = ", ".join(f"{name} {ms:.2f}" for name, ms in times.items())
-        row[f"{rule}: auto over the best"] = times.pop("auto") / min(times.values())
+        row[f"{rule}: auto over the best"] = f"{times.pop('auto') / min(times.values()):.2f}"
     return row
 
 
@@ -122,7 +124,7 @@ def _operator_time(step: Callable[[], None], repeats: int = 3) -> float:
         for _ in range(repeats):
             step()
     names = (
-        "stpnt::plastic_attention", "stpnt::plastic_attention_backward",
+        "FusedAttention", "FusedAttentionBackward",
         "CausalDotProduct", "CausalDotProductBackward",
         "aten::_scaled_dot_product_flash_attention_for_cpu",
         "aten::_scaled_dot_product_flash_attention_for_cpu_backward",
@@ -134,7 +136,11 @@ def _operator_time(step: Callable[[], None], repeats: int = 3) -> float:
 
 if __name__ == "__main__":
     device = start(__doc__)
-    print_table([alone(shape, device) for shape in SHAPES + OTHER_SHAPES])
-    print_table([choices(shape, device) for shape in SHAPES[:2] + OTHER_SHAPES + EDGE_SHAPES])
+    if device.type == "cpu":
+        ours_uses = f"{target.VECTORS.name.upper()} on {target.PROCESSOR}"
+        print(f"Instruction set: {ours_uses}; torch: {torch.backends.cpu.get_cpu_capability()}\n")
+    shapes = SHAPES + UNTUNED_SHAPES + OTHER_SHAPES
+    print_table([alone(shape, device) for shape in shapes])
+    print_table([choices(shape, device) for shape in shapes + EDGE_SHAPES])
     print(f"Inside a float32 training step of {DEPTH} `stpnt-context` blocks:\n")
     print_table([inside_a_step(shape, device) for shape in SHAPES])

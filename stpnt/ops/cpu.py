@@ -73,7 +73,8 @@ def _is_plain(x: Tensor) -> bool:
     """Whether `x` has numbers to hand to a kernel, and nothing traces or transforms the call."""
     if torch.compiler.is_compiling() or torch._C._are_functorch_transforms_active():
         return False
-    return type(x) is Tensor and torch._C._has_storage(x)
+    is_watched = torch._C._len_torch_dispatch_stack() > 0
+    return type(x) is Tensor and torch._C._has_storage(x) and not is_watched
 
 
 def fused(
