@@ -9,12 +9,9 @@ from torch import Tensor
 
 from stpnt import twins
 from stpnt.ops import examples, reference
-from stpnt.ops.chunked import chunked
+from stpnt.ops.chunked import CHUNK, chunked
 
 Backend = Literal["auto", "reference", "chunked", "cpu", "fla"]
-
-# Beyond these, matrix products beat the fused loop, which has only one thread for each head.
-WIDEST_FUSED, WIDEST_FUSED_DELTA, WIDEST_FUSED_ALONE = 240, 160, 96
 
 
 def at_least_float32(x: Tensor) -> Tensor:
@@ -67,13 +64,15 @@ def _attend(
     dtype = torch.promote_types(q.dtype, torch.float32)
     if state is None:
         state = q.new_zeros(B, H, K, V, dtype=dtype)
-    run = _back_end(backend, q, V, beta is not None)
+    is_delta = beta is not None
+    name = _fastest(q, V, is_delta, log_decay.shape[-1] > 1) if backend == "auto" else backend
+    run = _back_end(name, q, is_delta)
     if T == 0:
         return v.clone(), state.to(dtype)
     inputs = [_as(dtype, x) for x in (q, k, v, log_decay, state, beta) if x is not None]
     if run is not reference.reference:
         twin = _on_cpu if run is _on_cpu else chunked  # which stands in for a GPU's kernels
-        sizes = K, V, log_decay.shape[-1], beta is not None
+        sizes = K, V, log_decay.shape[-1], is_delta
         if not twins.is_usable(twin, reference.reference, examples.attention, sizes, inputs):
             run = reference.reference
     is_exact = run is _on_cpu or q.is_meta  # autocast would find nothing to lower
@@ -86,18 +85,19 @@ def _as(dtype: torch.dtype, x: Tensor) -> Tensor:
     return x if x.dtype == dtype else x.to(dtype)  # `to` is slow even when it has nothing to do
 
 
-def _back_end(name: str, q: Tensor, V: int, is_delta: bool) -> Callable[..., tuple[Tensor, Tensor]]:
+def _fastest(q: Tensor, V: int, is_delta: bool, per_channel: bool) -> str:
+    """From the shapes alone. Timing the back ends would give a resumed run other numbers."""
+    _, T, _, K = q.shape
+    if T <= (1 if q.is_cpu else 2):
+        return "reference"
+    # For each number of the state, the fused loop takes 8 multiply-adds and `chunked` 6, but for
+    # the delta rule 20 and 9. That gap outweighs the work inside a chunk once a head is much wider.
+    is_wide_delta = is_delta and not per_channel and min(K, V) > 4 * CHUNK
+    return "cpu" if q.is_cpu and not is_wide_delta else "chunked"
+
+
+def _back_end(name: str, q: Tensor, is_delta: bool) -> Callable[..., tuple[Tensor, Tensor]]:
     """Numba and fla load only when they are used."""
-    if name == "auto":
-        B, T, H, K = q.shape
-        widest = WIDEST_FUSED_DELTA if is_delta else WIDEST_FUSED
-        fits = max(K, V) <= (widest if B * H > 1 else WIDEST_FUSED_ALONE)
-        if q.is_cpu and fits and T > 1:
-            name = "cpu"
-        elif T <= 2:
-            name = "reference"
-        else:
-            name = "chunked"
     if name == "cpu":
         if not q.is_cpu:
             raise ValueError(f"the cpu back end cannot run on {q.device}; use 'chunked'")

@@ -7,7 +7,7 @@ from torch import Tensor
 
 from stpnt.ops.context import Context
 from stpnt.ops.cpu_kernels import attention_backward_kernel, attention_kernel
-from stpnt.ops.jit import blank, spread
+from stpnt.ops.jit import blank, is_plain, spread, undispatched
 
 STRIP = 64  # columns; a narrower job would spend too much of its time on reading its inputs
 
@@ -46,9 +46,10 @@ def _save(ctx: Context, inputs: tuple[Tensor, ...], output: object) -> None:
 
 _define = partial(torch.library.custom_op, mutates_args=(), device_types="cpu")
 operator = _define("stpnt::plastic_attention", _forward)
-fused_backward = _define("stpnt::plastic_attention_backward", _backward)
+_backward_operator = _define("stpnt::plastic_attention_backward", _backward)
+fused_backward = undispatched(_backward_operator, _backward)
 operator.register_fake(lambda q, k, v, log_decay, state: blank(v, state))
-fused_backward.register_fake(lambda *tensors: blank(*tensors[:5]))
+_backward_operator.register_fake(lambda *tensors: blank(*tensors[:5]))
 operator.register_autograd(
     lambda ctx, *gradients: fused_backward(*ctx.saved_tensors, *gradients), setup_context=_save
 )
@@ -64,22 +65,12 @@ class FusedAttention(torch.autograd.Function):
 
     @staticmethod
     def backward(ctx: Context, dout: Tensor, dfinal: Tensor) -> tuple[Tensor, ...]:
-        # For a second derivative, the operator is recorded, and refuses it when it is asked for.
-        run = _backward if _is_plain(dout) and not torch.is_grad_enabled() else fused_backward
-        return run(*ctx.saved_tensors, dout, dfinal)
-
-
-def _is_plain(x: Tensor) -> bool:
-    """Whether `x` has numbers to hand to a kernel, and nothing traces or transforms the call."""
-    if torch.compiler.is_compiling() or torch._C._are_functorch_transforms_active():
-        return False
-    is_watched = torch._C._len_torch_dispatch_stack() > 0
-    return type(x) is Tensor and torch._C._has_storage(x) and not is_watched
+        return fused_backward(*ctx.saved_tensors, dout, dfinal)
 
 
 def fused(
     q: Tensor, k: Tensor, v: Tensor, log_decay: Tensor, state: Tensor
 ) -> tuple[Tensor, Tensor]:
-    run = FusedAttention.apply if _is_plain(q) else operator
+    run = FusedAttention.apply if is_plain(q) else operator
     result: tuple[Tensor, Tensor] = run(q, k, v, log_decay, state)
     return result

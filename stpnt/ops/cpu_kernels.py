@@ -26,6 +26,7 @@ from stpnt.ops.sweep import (
     gather,
     new_matrix,
     new_scales,
+    stride_for,
     sweep,
 )
 from stpnt.ops.tiles import filled, tiles_between
@@ -70,8 +71,8 @@ def _copy(target: Array, source: Array, columns: Columns, by_row: Array | None) 
 
 @subroutine
 def _transpose(target: Array, source: Array, columns: Columns) -> None:
-    for j in range(source.shape[1]):
-        for i in range(np.uintp(columns[0]), np.uintp(columns[1])):
+    for i in range(columns[0], columns[1]):
+        for j in range(source.shape[1]):
             target[j, i] = source[i, j]
 
 
@@ -133,7 +134,7 @@ def _backward_head(
     of_k, of_v = _strip(K, strip, strips), _strip(V, strip, strips)
     # Reading a matrix from its other side takes a transposed copy: St = Sᵀ, Gt = Gᵀ.
     G, Gt, running, qs, ks, past_k, vs, douts, past_v = room
-    St = Gt
+    St = Gt  # its room is free until the second half
 
     _transpose(St, state, of_k)
     _restart(scales)
@@ -151,6 +152,7 @@ def _backward_head(
             for n in tiles_between(*of_k):
                 dq[row, n] = past_k[t, n] * factor(scales.forward, t, n)
 
+    # From the last token to the first, k reads and q writes, and token t decays by λ_{t+1}.
     _copy(G, dfinal, of_v, None)
     _transpose(Gt, dfinal, of_k)
     _restart(scales)
@@ -164,7 +166,7 @@ def _backward_head(
         gather(vs, v, back, None)
         gather(douts, dout, back, None)
         sweep(G, False, of_v, ks, qs, douts, past_v, scales, back, (q, k, v, dout, decay))
-        sweep(Gt, True, of_k, vs, douts, qs, past_k, scales, back, (dq, dk, dv, dq, decay))
+        sweep(Gt, True, of_k, vs, douts, qs, past_k, scales, back, (dq, dk, dv, dlog_decay, decay))
 
         # The running form of dlog λ gathers rounding error, so the exact form starts each block.
         for n in tiles_between(*of_k):
@@ -202,7 +204,8 @@ def attention_backward_kernel() -> Kernel:
             new_matrix(BLOCK, K, q), new_matrix(BLOCK, K, q), new_matrix(BLOCK, K, q),
             new_matrix(BLOCK, V, q), new_matrix(BLOCK, V, q), new_matrix(BLOCK, V, q),
         )  # fmt: skip
-        anchors, scales = np.empty((-(-T // BLOCK), V, K), q.dtype), new_scales(_flat(decay))
+        anchors = np.empty((-(-T // BLOCK), V, stride_for(K)), q.dtype)  # Sᵀ before each block
+        scales = new_scales(_flat(decay))
         for job in range(start, stop):
             head, strip = divmod(job, strips)
             b, h = divmod(head, H)

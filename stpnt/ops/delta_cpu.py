@@ -12,7 +12,7 @@ from torch import Tensor
 
 from stpnt.ops.context import Context
 from stpnt.ops.cpu import fused, fused_backward
-from stpnt.ops.jit import Array, Kernel, blank, launch, share, workers
+from stpnt.ops.jit import Array, Kernel, blank, launch, share, undispatched, workers
 from stpnt.ops.simd import LINE, full_like, load, prefetch, store
 from stpnt.ops.target import even_tile
 
@@ -53,8 +53,7 @@ def _errors_kernel(K: int, width: int, per_channel: int) -> Kernel:
     return kernel
 
 
-@torch.library.custom_op("stpnt::delta_writes", mutates_args=(), device_types="cpu")
-def _writes(
+def _solve(
     k: Tensor, v: Tensor, log_decay: Tensor, beta: Tensor, state: Tensor
 ) -> tuple[Tensor, Tensor]:
     """u and e."""
@@ -64,6 +63,12 @@ def _writes(
     scratch = state.new_empty(workers(B * H * -(-V // width)), K, -(-width // LINE) * LINE)
     launch(_errors_kernel, (K, width, int(log_decay.shape[-1] > 1)), *inputs, errors, scratch)
     return (errors * beta[..., None]).contiguous(), errors
+
+
+_operator = torch.library.custom_op(
+    "stpnt::delta_writes", _solve, mutates_args=(), device_types="cpu"
+)
+_writes = undispatched(_operator, _solve)
 
 
 def _save(ctx: Context, inputs: tuple[Tensor, ...], output: tuple[Tensor, ...]) -> None:
@@ -81,8 +86,8 @@ def _backward(ctx: Context, du: Tensor, _: Tensor) -> tuple[Tensor, ...]:
     return dk, dv, dlog_decay, (du * errors).sum(-1), dstate
 
 
-_writes.register_fake(lambda k, v, *rest: blank(v, v))
-_writes.register_autograd(_backward, setup_context=_save)
+_operator.register_fake(lambda k, v, *rest: blank(v, v))
+_operator.register_autograd(_backward, setup_context=_save)
 
 
 def fused_delta(

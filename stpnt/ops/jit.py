@@ -61,6 +61,24 @@ def blank(*tensors: Tensor) -> tuple[Tensor, ...]:
     return tuple([torch.empty_like(x, memory_format=torch.contiguous_format) for x in tensors])
 
 
+def is_plain(*tensors: Tensor) -> bool:
+    """Whether they have numbers to hand to a kernel, and nothing traces or transforms the call."""
+    if torch.compiler.is_compiling() or torch._C._are_functorch_transforms_active():
+        return False
+    is_watched = torch._C._len_torch_dispatch_stack() > 0 or type(tensors[0]) is not Tensor
+    return not is_watched and all(map(torch._C._has_storage, tensors))
+
+
+def undispatched[T](operator: Callable[..., T], body: Callable[..., T]) -> Callable[..., T]:
+    """`operator`, or where nothing records the call its `body`, which starts much sooner."""
+
+    def call(*tensors: Tensor) -> T:
+        is_recorded = torch.is_grad_enabled() or not is_plain(*tensors)
+        return (operator if is_recorded else body)(*tensors)
+
+    return call
+
+
 @functools.cache
 def _edition(file: str) -> str:
     """A hash of the processor, and of the source that a kernel in `file` may call.

@@ -1,4 +1,4 @@
-"""The inner loops of `cpu`: a block of tokens passes through one head's state.
+"""The inner loops of `cpu_kernels`: a block of tokens passes through one head's state.
 
     result_t = read_tᵀ memory        memory += key_t value_tᵀ
 
@@ -43,10 +43,16 @@ def new_scales(decay: Array) -> Scales:
     return Scales(np.empty((1, width), dtype), rows[0], rows[1], rows[2], np.empty(BLOCK, np.bool_))
 
 
+@inlined
+def stride_for(columns: int) -> int:
+    """An odd number of cache lines, so that the rows of a tile spread over the whole cache."""
+    return LINE * (-(-columns // LINE) | 1)
+
+
 @allocating
 def new_matrix(rows: int, columns: int, like: Array) -> Array:
-    """Zeros. Each row is an odd number of whole cache lines, so a tile spreads over the cache."""
-    stride = LINE * (-(-columns // LINE) | 1)
+    """Zeros, with each row on a line's boundary, and room for a last vector that is not full."""
+    stride = stride_for(columns)
     room = np.zeros(rows * stride + LINE, like.dtype)
     first = -(np.intp(room.ctypes.data) // like.itemsize) % LINE
     return room[first : first + rows * stride].reshape(rows, stride)

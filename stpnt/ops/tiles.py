@@ -120,7 +120,7 @@ def _access(
     start, end = cgutils.unpack_tuple(builder, tile, 2)
     first = cgutils.get_item_pointer(context, builder, array_type, array, [*index, start])
     address = builder.bitcast(first, cgutils.voidptr_t)
-    if VECTORS.has_masks:
+    if VECTORS.has_masks:  # elsewhere a mask is slow, so only a last, partial tile takes one
         masked(address, _mask(context, builder, tile))
         return
     is_whole = builder.icmp_signed("<=", builder.add(start, start.type(LANES)), end)
