@@ -87,8 +87,8 @@ def _as(dtype: torch.dtype, x: Tensor) -> Tensor:
 
 def _fastest(q: Tensor, V: int, is_delta: bool, per_channel: bool) -> str:
     """From the shapes alone. Timing the back ends would give a resumed run other numbers."""
-    _, T, _, K = q.shape
-    if T <= (1 if q.is_cpu else 2):
+    length, K = q.shape[1], q.shape[3]
+    if length <= (1 if q.is_cpu else 2):
         return "reference"
     # For each number of the state, the fused loop takes 8 multiply-adds and `chunked` 6, but for
     # the delta rule 20 and 9. That gap outweighs the work inside a chunk once a head is much wider.

@@ -1,13 +1,11 @@
 """The kernels of `cpu_kernels`, as an operator for autograd and `torch.compile`."""
 
-from functools import partial
-
 import torch
 from torch import Tensor
 
 from stpnt.ops.context import Context
 from stpnt.ops.cpu_kernels import attention_backward_kernel, attention_kernel
-from stpnt.ops.jit import blank, is_plain, spread, undispatched
+from stpnt.ops.jit import blank, cpu_operator, is_plain, spread, undispatched
 
 STRIP = 64  # columns; a narrower job would spend too much of its time on reading its inputs
 
@@ -44,9 +42,8 @@ def _save(ctx: Context, inputs: tuple[Tensor, ...], output: object) -> None:
     ctx.save_for_backward(*inputs)
 
 
-_define = partial(torch.library.custom_op, mutates_args=(), device_types="cpu")
-operator = _define("stpnt::plastic_attention", _forward)
-_backward_operator = _define("stpnt::plastic_attention_backward", _backward)
+operator = cpu_operator("stpnt::plastic_attention", _forward)
+_backward_operator = cpu_operator("stpnt::plastic_attention_backward", _backward)
 fused_backward = undispatched(_backward_operator, _backward)
 operator.register_fake(lambda q, k, v, log_decay, state: blank(v, state))
 _backward_operator.register_fake(lambda *tensors: blank(*tensors[:5]))

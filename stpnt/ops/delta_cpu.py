@@ -12,7 +12,7 @@ from torch import Tensor
 
 from stpnt.ops.context import Context
 from stpnt.ops.cpu import fused, fused_backward
-from stpnt.ops.jit import Array, Kernel, blank, launch, share, undispatched, workers
+from stpnt.ops.jit import Array, Kernel, blank, cpu_operator, launch, share, undispatched, workers
 from stpnt.ops.simd import LINE, full_like, load, prefetch, store
 from stpnt.ops.target import even_tile
 
@@ -65,9 +65,7 @@ def _solve(
     return (errors * beta[..., None]).contiguous(), errors
 
 
-_operator = torch.library.custom_op(
-    "stpnt::delta_writes", _solve, mutates_args=(), device_types="cpu"
-)
+_operator = cpu_operator("stpnt::delta_writes", _solve)
 _writes = undispatched(_operator, _solve)
 
 

@@ -61,6 +61,10 @@ def blank(*tensors: Tensor) -> tuple[Tensor, ...]:
     return tuple([torch.empty_like(x, memory_format=torch.contiguous_format) for x in tensors])
 
 
+def cpu_operator(name: str, body: Callable[..., object]) -> torch.library.CustomOpDef:
+    return torch.library.custom_op(name, mutates_args=(), device_types="cpu")(body)
+
+
 def is_plain(*tensors: Tensor) -> bool:
     """Whether they have numbers to hand to a kernel, and nothing traces or transforms the call."""
     if torch.compiler.is_compiling() or torch._C._are_functorch_transforms_active():

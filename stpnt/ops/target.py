@@ -12,13 +12,14 @@ class Vectors(NamedTuple):
     name: str
     lanes: int  # of float32; float64 is for checks, and takes two registers for each vector
     registers: int
+    spare: int  # the registers that a loop needs besides its tiles, for their scalar factors
     has_masks: bool  # whether part of a vector is loaded and stored as fast as a whole one
 
 
-AVX512 = Vectors("avx512", lanes=16, registers=32, has_masks=True)
-AVX2 = Vectors("avx2", lanes=8, registers=16, has_masks=False)
-NEON = Vectors("neon", lanes=4, registers=32, has_masks=False)
-SSE = Vectors("sse", lanes=4, registers=16, has_masks=False)
+AVX512 = Vectors("avx512", lanes=16, registers=32, spare=2, has_masks=True)
+AVX2 = Vectors("avx2", lanes=8, registers=16, spare=2, has_masks=False)
+NEON = Vectors("neon", lanes=4, registers=32, spare=6, has_masks=False)
+SSE = Vectors("sse", lanes=4, registers=16, spare=2, has_masks=False)
 KNOWN = {vectors.name: vectors for vectors in (AVX512, AVX2, NEON, SSE)}
 
 
@@ -47,12 +48,11 @@ PROCESSOR = binding.get_host_cpu_name() if config.CPU_NAME is None else config.C
 FEATURES = get_host_cpu_features() if config.CPU_FEATURES is None else config.CPU_FEATURES
 VECTORS = _chosen(TRIPLE, FEATURES)
 LANES = VECTORS.lanes
-SPARE_REGISTERS = 2  # for the scalars that multiply a tile
 
 
 def widest_tile(rows: int) -> int:
     """The most columns of which a loop can keep `rows` rows in registers."""
-    return LANES * max(1, (VECTORS.registers - SPARE_REGISTERS) // rows)
+    return LANES * max(1, (VECTORS.registers - VECTORS.spare) // rows)
 
 
 def even_tile(columns: int, rows: int) -> int:

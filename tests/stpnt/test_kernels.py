@@ -119,13 +119,12 @@ def test_the_widest_tile_stays_in_the_registers_of_its_processor():
     binding.initialize_all_asmprinters()
     machine = binding.Target.from_triple(triple).create_target_machine(processor, opt=3)
 
-    @numba.njit
-    def call(x, is_transposed, end):
-        scales = sweep.new_scales(x)
-        sweep.sweep(x, is_transposed, (0, end), x, x, x, x, scales, range(0), (x,))
-
-    call(np.zeros((1, 1), np.float32), False, 0)
-    module = binding.parse_assembly(call.inspect_llvm(call.signatures[0]))
+    x = np.zeros((1, 1), np.float32)
+    scales = sweep.Scales(x, x, x, x, np.zeros(1, bool))
+    before_rows = map(numba.typeof, (x, False, (0, 0), x, x, x, x, scales))
+    signature = *before_rows, numba.types.range_state64_type, numba.typeof((x,) * 5)
+    sweep.sweep.compile(signature)
+    module = binding.parse_assembly(sweep.sweep.inspect_llvm(signature))
     module.triple, module.data_layout = triple, str(machine.target_data)
     blocks = re.split(r"\n\.LBB\w+:", machine.emit_assembly(module))
     loops = [re.split(r"\n\t(?:j\w+|b\.\w+|cbn?z)\t", block)[0] for block in blocks]
