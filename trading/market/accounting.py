@@ -103,70 +103,79 @@ def _take_side(rules: Any, account: Any, holding: Any, quote: Any, side: int) ->
 
 
 @inlined
-def _rebalance(rules: Any, account: Any, holdings: Any, quotes: Any, actions: Any) -> None:
+def _marked(quotes: Any, actions: Any, action: int, room: Any) -> Any:
+    """The stocks that have this action and can be traded, listed in `room`.
+
+    Loops over such a list do not branch on each stock's action, which a processor cannot predict.
+    """
+    count = 0
+    for n in range(len(actions)):
+        room[count] = n
+        count += (actions[n] == action) & (quotes[n].limit > 0)
+    return room[:count]
+
+
+@inlined
+def _rebalance(
+    rules: Any, account: Any, holdings: Any, quotes: Any, actions: Any, room: Any
+) -> None:
     """Sell what is marked for sale, and then share the cash among the stocks marked for buying."""
-    stocks = len(holdings)
-    for n in range(stocks):
-        holding, quote = holdings[n], quotes[n]
-        holding.wanted = 0.0
-        holding.side = actions[n] == UP and quote.limit > 0  # in a portfolio: whether to buy it
-        if actions[n] == DOWN and quote.limit:
-            _trade(rules, account, holding, quote, -min(holding.shares, quote.limit))
+    for n in range(len(holdings)):
+        holdings[n].wanted = holdings[n].side = 0.0
+    for n in _marked(quotes, actions, DOWN, room[0]):
+        _trade(rules, account, holdings[n], quotes[n], -min(holdings[n].shares, quotes[n].limit))
+    buying = _marked(quotes, actions, UP, room[0])
     if rules.buys_in_rounds:
-        _want_equal_shares(rules, account, holdings, quotes)
+        _want_equal_shares(rules, account, holdings, quotes, buying, room[1])
     else:
-        _want_equal_value(rules, account, holdings, quotes)
-    for n in range(stocks):
+        _want_equal_value(rules, account, holdings, quotes, buying)
+    for n in buying:
         if holdings[n].wanted:
             _trade(rules, account, holdings[n], quotes[n], holdings[n].wanted)
 
 
 @inlined
-def _want_equal_value(rules: Any, account: Any, holdings: Any, quotes: Any) -> None:
+def _want_equal_value(rules: Any, account: Any, holdings: Any, quotes: Any, buying: Any) -> None:
     """Divide the cash equally among the stocks to buy.
 
     Small change stays in cash. It could buy only low-priced stocks, which would make the result
     depend on price levels.
     """
-    stocks, buying = len(holdings), 0
-    if account.cash * stocks < SMALL_CHANGE * account.value:
-        return
-    for n in range(stocks):
-        buying += holdings[n].side > 0
-    budget = account.cash / buying - account.friction * rules.fee
-    for n in range(stocks):
-        if holdings[n].side and budget > 0:
+    is_small = account.cash * len(holdings) < SMALL_CHANGE * account.value
+    budget = account.cash / len(buying) - account.friction * rules.fee
+    for n in buying:
+        holdings[n].side = UP - STAY
+        if budget > 0 and not is_small:
             affordable = np.floor(budget / _buying_price(rules, account, quotes[n]))
             holdings[n].wanted = min(affordable, quotes[n].limit)
 
 
 @inlined
-def _want_equal_shares(rules: Any, account: Any, holdings: Any, quotes: Any) -> None:
+def _want_equal_shares(
+    rules: Any, account: Any, holdings: Any, quotes: Any, buying: Any, room: Any
+) -> None:
     """Buy one share of each stock in turn, for as long as any is affordable.
 
     Complete rounds are bought in bulk. The round after that drops at least one stock, so the loop
     runs about once per stock.
     """
-    stocks, cash, fee = len(holdings), account.cash, account.friction * rules.fee
-    while True:
-        round_price, rounds = 0.0, np.inf
-        for n in range(stocks):
-            holding = holdings[n]
-            if holding.side:
-                price = _buying_price(rules, account, quotes[n])
-                due = price if holding.wanted else price + fee
-                if holding.wanted < quotes[n].limit and due <= cash:
-                    cash, holding.wanted = cash - due, holding.wanted + 1
-                    round_price += price
-                    rounds = min(rounds, quotes[n].limit - holding.wanted)
-                else:
-                    holding.side = 0
+    cash, fee = account.cash, account.friction * rules.fee
+    while len(buying):
+        round_price, rounds, left = 0.0, np.inf, 0
+        for n in buying:
+            holding, price = holdings[n], _buying_price(rules, account, quotes[n])
+            due = price if holding.wanted else price + fee
+            if holding.wanted < quotes[n].limit and due <= cash:
+                cash, holding.wanted = cash - due, holding.wanted + 1
+                round_price += price
+                rounds = min(rounds, quotes[n].limit - holding.wanted)
+                room[left], left = n, left + 1
         if not round_price:
             break
-        rounds = max(0.0, min(rounds, np.floor(cash / round_price)))
+        buying, rounds = room[:left], max(0.0, min(rounds, np.floor(cash / round_price)))
         cash -= rounds * round_price
-        for n in range(stocks):
-            holdings[n].wanted += rounds * holdings[n].side
+        for n in buying:
+            holdings[n].wanted += rounds
 
 
 @inlined
@@ -175,25 +184,31 @@ def _show(rules: Any, account: Any, holdings: Any, quotes: Any, features: Any, s
 
     It is either [shares, prices, cash], or each stock's features, position and return since entry.
     """
-    stocks, place = len(holdings), 0
+    stocks, latest = len(holdings), quotes[account.bar, account.ticker :]
+    if rules.shows_state:
+        for n in range(stocks):
+            seen[n], seen[stocks + n] = holdings[n].shares, latest[n].close
+        seen[-1] = account.cash
+        return
+    given, count = features[account.bar, account.ticker :], features.shape[2]
+    shows_position, shows_entry = rules.shows_position > 0, rules.shows_entry > 0
+    size, value, entry_scale = (
+        count + shows_position + shows_entry,
+        account.value,
+        rules.entry_scale,
+    )
     for n in range(stocks):
-        holding, close = holdings[n], quotes[account.bar, account.ticker + n].close
-        if rules.shows_state:
-            seen[n], seen[stocks + n], seen[-1] = holding.shares, close, account.cash
-            continue
-        for feature in range(features.shape[2]):
-            seen[place] = features[account.bar, account.ticker + n, feature]
-            place += 1
+        own, holding, close = seen[n * size : (n + 1) * size], holdings[n], latest[n].close
+        for feature in range(count):
+            own[feature] = given[n, feature]
         side = np.sign(holding.shares)
-        if rules.shows_position:
+        if shows_position:
             is_weight = side and rules.is_portfolio
-            seen[place] = holding.shares * close / account.value if is_weight else side
-            place += 1
-        if rules.shows_entry:
+            own[count] = holding.shares * close / value if is_weight else side
+        if shows_entry:
             gain = side * (close / holding.entry - 1) if side else 0.0
-            scaled = gain * rules.entry_scale
-            seen[place] = scaled / (1 + abs(scaled)) if rules.entry_scale else gain
-            place += 1
+            scaled = gain * entry_scale
+            own[size - 1] = scaled / (1 + abs(scaled)) if entry_scale else gain
 
 
 @kernel
@@ -205,11 +220,12 @@ def observe(terms: Any, quotes: Any, features: Any, accounts: Any, held: Any, se
 @kernel
 def step(
     terms: Any, quotes: Any, features: Any, accounts: Any, held: Any, seen: Any,
-    actions: Any, rewards: Any,
+    actions: Any, rewards: Any, room: Any,
 ) -> int:  # fmt: skip
     """Advance by one bar, and return the number of accounts that have ended. Those do not change.
 
-    If any action is not 0, 1 or 2, nothing changes and the result is REFUSED.
+    If any action is not 0, 1 or 2, nothing changes and the result is REFUSED. `room` [2, stocks]
+    is for lists of stocks.
     """
     for action in actions.flat:
         if not DOWN <= action <= UP:
@@ -228,7 +244,7 @@ def step(
         if rules.fills_next_bar:  # the night's interest goes to the cash that was held overnight
             account.cash += account.cash * quote.interest
         if rules.is_portfolio:
-            _rebalance(rules, account, holdings, quotes[account.bar], actions[row])
+            _rebalance(rules, account, holdings, quotes[account.bar], actions[row], room)
         else:
             before = first.shares
             _take_side(rules, account, first, quote, actions[row, 0] - STAY)

@@ -120,7 +120,8 @@ class Accounts:
         features = np.require(features, np.float32, ["C", "W"])
         arrays = rules, market.quotes, features, self.accounts, self.holdings, self.observations
         self.observe = _bound(accounting.observe, *arrays)
-        self.step = _bound(accounting.step, *arrays, self.actions, self.rewards)
+        room = np.zeros((2, stocks), np.uint32)
+        self.step = _bound(accounting.step, *arrays, self.actions, self.rewards, room)
         self.joint = np.zeros(count, np.int64)
         self.split_joint = _bound(accounting.split_digits, self.joint, self.actions)
 
