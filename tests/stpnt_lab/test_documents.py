@@ -27,7 +27,14 @@ from tokenizers import decoders, models, pre_tokenizers, processors, trainers
 
 import stpnt_lab
 from stpnt_lab import UserError, text_files
-from stpnt_lab.experiments.text import checksums, documents, hub_datasets, sources, token_shards
+from stpnt_lab.experiments.text import (
+    checksums,
+    document_splits,
+    documents,
+    hub_datasets,
+    sources,
+    token_shards,
+)
 from stpnt_lab.experiments.text.corpus import load_corpus
 from stpnt_lab.experiments.text.settings import TextSettings
 
@@ -152,6 +159,17 @@ def test_how_documents_were_saved_changes_no_token(name, monkeypatch):
     monkeypatch.setattr(token_shards, "SHARD_TOKENS", 777)
     SAVED_AS[name](name)
     assert load(path=name).fingerprint == clean.fingerprint
+
+
+def test_many_shards_are_shuffled_alike_in_a_few_passes(monkeypatch):
+    few = load(path=save("a.jsonl", jsonl(TEXTS)))
+    opened, mapped = [], token_shards._mapped
+    monkeypatch.setattr(token_shards, "SHARD_TOKENS", 1)
+    monkeypatch.setattr(document_splits, "MOST_RANGES", 3)
+    monkeypatch.setattr(token_shards, "_mapped", lambda *x: opened.append(x[0]) or mapped(*x))
+    assert load(path=save("b.jsonl", jsonl(TEXTS))).fingerprint == few.fingerprint
+    assert len(set(opened)) > 20
+    assert max(map(opened.count, opened)) <= 3 + 2  # and once to choose each held-out split
 
 
 def test_compressed_text_is_the_same_plain_text():

@@ -1,4 +1,4 @@
-"""Dealing documents to the splits and shuffling them, with only a few shards' worth in memory.
+"""Dealing documents to the splits and shuffling them, with only a small share of them in memory.
 
 A document's split follows from the hash of its text, so that copies of it share one split.
 The lowest hashes are for the test split, and the highest for validation.
@@ -20,6 +20,7 @@ from stpnt_lab.messages import UserError
 from tasks.text import Tokens
 
 HASHES = 2**64
+MOST_RANGES = 256  # each opens every shard, so one for each shard would take quadratic time
 FLIPS = {"test": 0, "valid": HASHES - 1}
 """`hash ^ flip` is a document's rank for that split, which takes the lowest ranks."""
 
@@ -112,9 +113,9 @@ def _last_rank(shards: Sequence[Shard], split: str, held_out: HeldOut) -> int:
 
 def _shuffled(shards: Sequence[Shard]) -> Iterator[tuple[int, Tokens]]:
     """Each document's hash and tokens. One range of `order` is read from all shards at a time."""
-    firsts = [0] * len(shards)
-    for step in range(1, len(shards) + 1):
-        highest = np.uint64(step * HASHES // len(shards) - 1)
+    firsts, ranges = [0] * len(shards), min(len(shards), MOST_RANGES)
+    for step in range(1, ranges + 1):
+        highest = np.uint64(step * HASHES // ranges - 1)
         documents = []
         for place, shard in enumerate(shards):
             index, tokens = shard.index, shard.tokens

@@ -72,7 +72,7 @@ class Shard:
 
 
 def _mapped(path: Path, dtype: np.dtype) -> np.ndarray:
-    """Far quicker to open than `np.memmap`, and shuffling opens each shard once for every other."""
+    """Far quicker to open than `np.memmap`, and shuffling opens each shard hundreds of times."""
     if not path.stat().st_size:
         return np.zeros(0, dtype)
     with path.open("rb", buffering=0) as file:
