@@ -48,7 +48,8 @@ class Monitor:
             f"valid {criterion.name} {scores[criterion.key]:.4f}"
             + (f" on {progress.valid_sample:,} tokens" if progress.valid_sample else "")
             + ("  (best)" if progress.best_step == progress.steps else "")
-            + self._utilisation(progress)
+            + self._utilisation(progress),
+            soft_wrap=True,
         )
 
     def _utilisation(self, progress: Progress) -> str:

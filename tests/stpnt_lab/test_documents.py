@@ -161,13 +161,14 @@ def test_how_documents_were_saved_changes_no_token(name, monkeypatch):
     assert load(path=name).fingerprint == clean.fingerprint
 
 
-def test_many_shards_are_shuffled_alike_in_a_few_passes(monkeypatch):
+def test_many_shards_are_shuffled_alike_in_a_few_passes(monkeypatch, tmp_path):
     few = load(path=save("a.jsonl", jsonl(TEXTS)))
     opened, mapped = [], token_shards._mapped
     monkeypatch.setattr(token_shards, "SHARD_TOKENS", 1)
     monkeypatch.setattr(document_splits, "MOST_RANGES", 3)
     monkeypatch.setattr(token_shards, "_mapped", lambda *x: opened.append(x[0]) or mapped(*x))
-    assert load(path=save("b.jsonl", jsonl(TEXTS))).fingerprint == few.fingerprint
+    monkeypatch.setenv("STPNT_CACHE", str(tmp_path / "another"))
+    assert load(path="a.jsonl").fingerprint == few.fingerprint
     assert len(set(opened)) > 20
     assert max(map(opened.count, opened)) <= 3 + 2  # and once to choose each held-out split
 

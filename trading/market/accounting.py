@@ -192,11 +192,8 @@ def _show(rules: Any, account: Any, holdings: Any, quotes: Any, features: Any, s
         return
     given, count = features[account.bar, account.ticker :], features.shape[2]
     shows_position, shows_entry = rules.shows_position > 0, rules.shows_entry > 0
-    size, value, entry_scale = (
-        count + shows_position + shows_entry,
-        account.value,
-        rules.entry_scale,
-    )
+    size = count + shows_position + shows_entry
+    value, entry_scale = account.value, rules.entry_scale
     for n in range(stocks):
         own, holding, close = seen[n * size : (n + 1) * size], holdings[n], latest[n].close
         for feature in range(count):

@@ -21,8 +21,9 @@ def ready_tokenizer(name: str, end_of_text: str | None, for_documents: bool) -> 
     except Exception as error:  # the library raises no narrower kind
         raise UserError(f"task.tokenizer: could not read {file} ({first_line(error)})") from error
 
-    for_plain_text = Tokenizer(inner.to_str())
-    if not for_documents and for_plain_text.lead:  # plain text begins after a line end, if it can
+    saved = inner.to_str()
+    # Plain text begins after a line end, if it can.
+    if not for_documents and (for_plain_text := Tokenizer(saved)).lead:
         return for_plain_text
     added = inner.get_added_tokens_decoder().values()
     specials = [token.content for token in added if token.special]
@@ -33,7 +34,7 @@ def ready_tokenizer(name: str, end_of_text: str | None, for_documents: bool) -> 
             f"set task.end_of_text to the token of {name} that ends a document. "
             f"Its special tokens are: {', '.join(specials[:MOST_NAMED]) or 'none'}"
         )
-    return Tokenizer(inner.to_str(), number)
+    return Tokenizer(saved, number)
 
 
 def plain(inner: tokenizers.Tokenizer) -> tokenizers.Tokenizer:
