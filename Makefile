@@ -68,6 +68,7 @@ bench: $(READY)
 	$(PY) -m benchmarks.tokenizing
 	$(PY) -m benchmarks.boundaries
 	$(PY) -m benchmarks.wide
+	$(PY) -m benchmarks.commands
 	$(PY) -m benchmarks.race war-and-peace
 	$(PY) -m benchmarks.race wikitext-2
 
