@@ -1,24 +1,62 @@
 """The figures of a report. Different data shares a panel only along an axis of difficulty."""
 
 import math
-from collections.abc import Iterator
+import textwrap
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from functools import partial
+from pathlib import Path
 from typing import Any
 
 import pandas as pd
+from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.ticker import NullLocator, StrMethodFormatter
 
-from stpnt_lab.figures import COLOURS, MARKERS, new_figure
+from stpnt_lab.figures import COLOURS, MARKERS, new_figure, save, style
 from stpnt_lab.reports.comparison import Comparison
 from stpnt_lab.reports.tables import summarise
 from stpnt_lab.runs.run import Run
 
 PANELS_ACROSS, MAX_PANELS = 3, 24
 MOST_BARS = 12
+ONE_COLUMN, TWO_COLUMNS = 3.25, 6.75
+LETTERS_AN_INCH, LINE_HEIGHT = 14, 0.2
 
 
-type Chart = tuple[str, str, Figure]
-"""A file name, a caption and a figure."""
+type Drawing = Callable[[float], Figure]
+"""Lays a figure out for a width in inches."""
+
+type Chart = tuple[str, str, Drawing]
+"""A file name, a caption and a drawing."""
+
+
+def save_charts(charts: Iterable[Chart], folder: Path) -> list[tuple[str, bytes, bytes]]:
+    """Each at a paper's two widths. A page shows the first PNG, or on a phone the second."""
+    with style():
+        return [
+            (
+                caption,
+                save(draw(TWO_COLUMNS), folder, name),
+                save(draw(ONE_COLUMN), folder, f"{name}-one-column"),
+            )
+            for name, caption, draw in charts
+        ]
+
+
+def wrapped(text: str, inches: float) -> str:
+    return textwrap.fill(text, int(inches * LETTERS_AN_INCH))
+
+
+def legend_below(figure: Figure, handles: Sequence[Any], names: Sequence[str]) -> None:
+    """In as many columns as fit. The figure grows to make room for it."""
+    width, height = figure.get_size_inches()
+    handle_room = 0.5
+    labels = [wrapped(name, width - handle_room) for name in names]
+    longest = max(len(line) for label in labels for line in label.split("\n"))
+    across = max(1, int(width / (handle_room + longest / LETTERS_AN_INCH)))
+    down = math.ceil(sum(1 + label.count("\n") for label in labels) / across)
+    figure.set_size_inches(width, height + LINE_HEIGHT * down)
+    figure.legend(handles, labels, loc="outside lower center", ncols=across, columnspacing=1)
 
 
 def learning_curves(comparison: Comparison) -> Chart:
@@ -61,8 +99,8 @@ def along_axes(comparison: Comparison) -> Iterator[Chart]:
 
     points = runs.assign(x=runs["state_bytes"], y=runs["test"], panel=panels(runs, size_axis))
     if points["x"].nunique() > 1:
-        figure = lines(comparison, points, "state (bytes)", score, True)
-        yield "by-state-size", "Score by state size", figure
+        drawing = lines(comparison, points, "state (bytes)", score, True)
+        yield "by-state-size", "Score by state size", drawing
 
 
 def _by_validation(run: pd.Series, runs: pd.DataFrame) -> list[tuple[float, float]]:
@@ -74,13 +112,20 @@ def _by_validation(run: pd.Series, runs: pd.DataFrame) -> list[tuple[float, floa
 
 def lines(
     comparison: Comparison, points: pd.DataFrame, x: str, y: str, by_size: bool = False
-) -> Figure:
+) -> Drawing:
     """A line for each row of the comparison, through means with their 95% intervals."""
     summary = summarise(points, ["panel", "row", "x"], "y").sort_values("x", kind="stable")
-    names = points["panel"].unique()[:MAX_PANELS]
-    across = min(len(names), PANELS_ACROSS)
-    down = math.ceil(len(names) / across)
-    figure = new_figure(max(4.6, 3.2 * across) + 2, 0.4 + 2.8 * down)
+    names = list(points["panel"].unique()[:MAX_PANELS])
+    return partial(_draw_lines, comparison, summary, names, x, y, by_size)
+
+
+def _draw_lines(
+    comparison: Comparison, summary: pd.DataFrame, names: list[str], x: str, y: str, by_size: bool,
+    width: float,
+) -> Figure:  # fmt: skip
+    across = 1 if width <= ONE_COLUMN else 2 if len(names) == 4 else min(len(names), PANELS_ACROSS)
+    down, room = math.ceil(len(names) / across), width / across - 0.4
+    figure = new_figure(width, down * (2.4 if room < ONE_COLUMN else 3.2))
     rows = [*comparison.axes[comparison.first_axis], comparison.REFERENCE_ROW]
     handles: dict[int, Any] = {}
     for place, name in enumerate(names, 1):
@@ -103,19 +148,23 @@ def lines(
         low, high = axes.get_ylim()  # an interval may reach past what the score can be
         may_be_negative = comparison.metric.higher_is_better and "loss" not in y
         floor = -2 if "%" in y else low if may_be_negative else 0
-        axes.set(xlabel=x, ylabel=y, ylim=(max(low, floor), min(high, 102) if "%" in y else high))
-        axes.set_title(name if len(names) > 1 else "", wrap=True)
+        axes.set_ylim(max(low, floor), min(high, 102) if "%" in y else high)
+        axes.set(xlabel=wrapped(x, room), ylabel=wrapped(y, 2))
+        axes.set_title(wrapped(name, room) if len(names) > 1 else "")
         axes.grid(axis="y", alpha=0.25)
-        if by_size and 0 < 4 * panel["x"].min() <= panel["x"].max():
-            axes.set_xscale("log", base=2)
-            if panel["x"].nunique() <= 8 and x != "state (bytes)":
-                axes.set_xticks(panel["x"].unique())
-            axes.xaxis.set_major_formatter(StrMethodFormatter("{x:,.8g}"))
-            axes.xaxis.set_minor_locator(NullLocator())
-        elif (panel["x"] % 1 == 0).all():  # no tick at 1.5 layers
-            axes.locator_params("x", integer=True)
-    order = sorted(handles)
-    figure.legend(
-        [handles[n][0] for n in order], [f" {rows[n]}" for n in order], loc="outside right upper"
-    )
+        _set_x_scale(axes, panel["x"], by_size, at_each_value=x != "state (bytes)")
+    if len(handles) > 1:
+        order = sorted(handles)
+        legend_below(figure, [handles[n][0] for n in order], [str(rows[n]) for n in order])
     return figure
+
+
+def _set_x_scale(axes: Axes, x: pd.Series, by_size: bool, at_each_value: bool) -> None:
+    if by_size and 0 < 4 * x.min() <= x.max():
+        axes.set_xscale("log", base=2)
+        if x.nunique() <= 8 and at_each_value:
+            axes.set_xticks(x.unique())
+        axes.xaxis.set_major_formatter(StrMethodFormatter("{x:,.8g}"))
+        axes.xaxis.set_minor_locator(NullLocator())
+    elif (x % 1 == 0).all():  # no tick at 1.5 layers
+        axes.locator_params("x", integer=True, nbins=4 if x.max() >= 1000 else "auto")

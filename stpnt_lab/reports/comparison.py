@@ -1,15 +1,16 @@
 """A sweep's runs laid out for comparison: the first axis gives the rows, the others the columns."""
 
 import math
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
+from dataclasses import replace
 from pathlib import Path
 from typing import Any, ClassVar
 
 import pandas as pd
 
-from stpnt_lab.reports.tables import Table, spread, summarise
+from stpnt_lab.reports.tables import Table, best_of, places_in, spread, summarise
 from stpnt_lab.runs.results import LOSS, Metric
-from stpnt_lab.runs.sweep_folder import listing, table
+from stpnt_lab.runs.sweep_folder import SweepFolder, listing, table
 
 SPLITS = {"test": "Test", "valid": "Validation"}
 INTERVALS = "Means over n seeds, with Student's 95% intervals."
@@ -34,6 +35,8 @@ class Comparison:
 
     FURTHER: ClassVar[dict[Metric, str]] = {PONDER_STEPS: "On test."}
     """Further tables, for runs that have the column, each with its caption."""
+    UNRANKED: tuple[Metric, ...] = (PONDER_STEPS,)
+    """Those of them in which no value is the best."""
     SET_UP: tuple[str, ...] = ("width", "non_embedding_parameters", "state_bytes", "lr", "steps")
     REFERENCE_ROW: str | None = None
     """The name of a row that `with_reference` adds, and that no model has trained for."""
@@ -46,6 +49,7 @@ class Comparison:
             manifest[key] for key in ("name", "axes", "baseline")
         )
         self.first_axis, *self.other_axes = self.axes
+        self.is_lone_run = not SweepFolder(path).exists
         runs = runs.assign(**{fact: None for fact in FACTS if fact not in runs})
         self.metric = self.suited(self.curve if metric is LOSS else metric, runs)
 
@@ -65,6 +69,11 @@ class Comparison:
     @property
     def finished(self) -> pd.DataFrame:
         return self.runs[self.runs["status"] == "finished"]
+
+    @property
+    def has_seeds(self) -> bool:
+        """Whether any cell has more than one run."""
+        return bool(self.runs["cell"].duplicated().any())
 
     def suited(self, metric: Metric, runs: pd.DataFrame) -> Metric:
         """The metric to compare these runs by."""
@@ -89,11 +98,24 @@ class Comparison:
         key, scale = self.metric.key, self.metric.scale
         return runs.assign(**{s: scale * runs.get(f"{s}_{key}", math.nan) for s in SPLITS})
 
-    def table(self, name: str, title: str, runs: pd.DataFrame, value: str, **options: Any) -> Table:
+    def table(
+        self, name: str, title: str, runs: pd.DataFrame, value: str, *,
+        digits: int | None = None, sign: str = "", caption: str = "",
+        higher_is_better: bool | Mapping[str, bool] | None = None,
+    ) -> Table:  # fmt: skip
+        """The best of a column is marked if `value` is a split's score, or is given a direction."""
         summary = summarise(runs, ["row", "column"], value)
-        digits, sign = options.get("digits", self.metric.digits), options.get("sign", "")
+        digits = self.metric.digits if digits is None else digits
         shown = spread(summary, self.first_axis, digits, sign)
-        return Table(name, title, options.get("caption", INTERVALS), shown, summary)
+        if (summary["seeds"] > 1).any():
+            caption = f"{caption} {INTERVALS}".strip()
+        if higher_is_better is None:
+            higher_is_better = self.metric.higher_is_better if value in SPLITS else {}
+        if isinstance(higher_is_better, bool):
+            higher_is_better = dict.fromkeys(summary["column"], higher_is_better)
+        signs = summary["column"].map({x: 1 if up else -1 for x, up in higher_is_better.items()})
+        best = summary[best_of(summary["mean"] * signs, summary["column"], digits)]
+        return Table(name, title, caption, shown, summary, places_in(shown, best))
 
     def tables(self) -> Iterator[Table]:
         for split, word in SPLITS.items():
@@ -112,8 +134,11 @@ class Comparison:
             runs["status"] = self.status_in(metric, runs)
             if metric is PONDER_STEPS:  # other models do not lack it: they have none
                 runs = runs[runs["row"].isin(runs.dropna(subset=key)["row"])]
-            options = {"digits": metric.digits, "caption": f"{caption} {INTERVALS}"}
-            yield self.table(file_name(metric), metric.name.capitalize(), runs, key, **options)
+            yield self.table(
+                file_name(metric), metric.name.capitalize(), runs, key,
+                digits=metric.digits, caption=caption,
+                higher_is_better=None if metric in self.UNRANKED else metric.higher_is_better,
+            )  # fmt: skip
 
     def status_in(self, metric: Metric, runs: pd.DataFrame) -> pd.Series:
         """What a further table says of each run that has no value."""
@@ -124,9 +149,9 @@ class Comparison:
         is_baseline = self.runs["row"] == baseline
         base = self.runs[is_baseline][["column", "seed", *SPLITS]]
         pairs = self.runs[~is_baseline].merge(base, on=["column", "seed"], suffixes=("", "_base"))
-        caption = f"Each seed minus the same seed of {baseline}. {INTERVALS}"
+        caption = f"Each seed minus the same seed of {baseline}." if self.has_seeds else ""
         for split, word in SPLITS.items() if len(pairs) else ():
-            title = f"{word} {self.metric.name}, paired with {baseline}"
+            title = f"{word} {self.metric.name}, minus that of {baseline}"
             paired = pairs.assign(difference=pairs[split] - pairs[f"{split}_base"])
             yield self.table(
                 f"{split}-paired", title, paired, "difference", sign="+", caption=caption
@@ -157,28 +182,34 @@ class Comparison:
             cells[list(self.SET_UP)].agg(values).assign(seconds=cells["seconds"].agg(_mean_seconds))
         )
         shown = shown.reset_index().rename(columns=lambda name: name.replace("_", " "))
-        yield Table("runs", "Set-up", "Seconds are the mean for a run.", shown, self.runs)
+        caption = "Seconds are the mean for a run." if self.has_seeds else ""
+        yield Table("runs", "Set-up", caption, shown, self.runs)
 
         if len(self.tuning):
             metric, scores = self.tuning_scores()
             trials = self.tuning.assign(row=self.tuning["cell"], loss=scores)
             trials["column"] = self.apart(trials, trials["lr"].map("lr {:g}".format))
             caption = f"{metric.name}, with the tuning seed. The best in each row was chosen."
-            options = {"digits": metric.digits, "caption": caption}
-            yield self.table("tuning", "Tuning", trials, "loss", **options)
+            tried = self.table(
+                "tuning", "Tuning", trials, "loss", digits=metric.digits, caption=caption
+            )
+            chosen = trials[trials["lr"] == trials["cell"].map(cells["lr"].first())]
+            yield replace(tried, best=places_in(tried.shown, chosen.dropna(subset="loss")))
 
         stalled = self.tuning[self.tuning["status"] == "failed"]
         unfinished = pd.concat(
             [stalled, self.runs[self.runs["status"].isin(["failed", "diverged"])]]
         )
-        if len(unfinished):
+        if len(unfinished) and not self.is_lone_run:
             shown = unfinished[["cell", "stage", "seed", "status", "error"]]
             yield Table(
                 "unfinished", "Runs without a score", "No mean includes them.", shown, shown
             )
 
     def notes(self) -> Iterator[str]:
-        yield ", ".join(f"{n} {s}" for s, n in self.runs["status"].value_counts().items()) + "."
+        if len(self.finished) < len(self.runs) and not self.is_lone_run:
+            counts = self.runs["status"].value_counts().items()
+            yield f"Not every run has a score: {', '.join(f'{n} {s}' for s, n in counts)}."
         if (versions := self.runs["code"].nunique()) > 1:
             yield f"These runs have {versions} different fingerprints of code."
         rates = set(self.tuning["lr"])

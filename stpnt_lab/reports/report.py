@@ -3,11 +3,14 @@
 from collections.abc import Iterator
 from pathlib import Path
 
-from stpnt_lab import figures
+import pandas as pd
+
 from stpnt_lab.files import remove_outputs
 from stpnt_lab.pages import write_page
-from stpnt_lab.reports.charts import Chart, along_axes, learning_curves
+from stpnt_lab.reports.charts import Chart, along_axes, learning_curves, save_charts
 from stpnt_lab.reports.comparison import Comparison, file_name
+from stpnt_lab.reports.headline import headline
+from stpnt_lab.reports.tables import Table
 
 
 class Report(Comparison):
@@ -15,10 +18,15 @@ class Report(Comparison):
         "*-paired",
         "by-*",
         "learning-curves",
+        "*-one-column",
         "tuning",
         "unfinished",
     )
     """Files that an earlier report may have left, and that this one may not replace."""
+
+    def findings(self) -> Iterator[str]:
+        """What the page opens with."""
+        return headline(self)
 
     def charts(self) -> Iterator[Chart]:
         if len(self.finished):
@@ -29,15 +37,25 @@ class Report(Comparison):
         folder, tables, appendix = self.path / "report", list(self.tables()), list(self.appendix())
         remove_outputs(folder, *self.OPTIONAL_OUTPUTS, *map(file_name, self.FURTHER))
         for table in tables + appendix:
-            table.save(folder)
-        with figures.style():
-            drawn = [
-                (caption, figures.save(figure, folder, name))
-                for name, caption, figure in self.charts()
-            ]
+            table.save(folder, self.name)
+        drawn = save_charts(self.charts(), folder)
         page = folder / "report.html"
         write_page(
-            page, "page.html", title=self.name, notes=list(self.notes()),
-            tables=tables, figures=drawn, appendix=appendix,
+            page, "page.html", title=self.name, findings=list(self.findings()),
+            notes=list(self.notes()), tables=_joined(tables) if self.is_lone_run else tables,
+            figures=drawn, appendix=appendix,
         )  # fmt: skip
         return page
+
+
+def _joined(tables: list[Table]) -> list[Table]:
+    """A lone run's tables of a single column are the lines of one table on its page."""
+    lines = [
+        {"score": f"{table.title}. {table.caption}" if table.caption else table.title}
+        | dict(table.shown.to_numpy())
+        for table in tables
+        if len(table.shown.columns) == 2
+    ]
+    shown = pd.DataFrame(lines).fillna("")
+    others = [table for table in tables if len(table.shown.columns) != 2]
+    return [Table("scores", "Scores", "", shown, shown), *others]

@@ -9,13 +9,10 @@ import pandas as pd
 
 from stpnt_lab.files import write
 from stpnt_lab.pages import write_csv
+from stpnt_lab.reports.latex import latex_table
 
-LATEX = {
-    "\\": r"\textbackslash{}", "~": r"\textasciitilde{}", "^": r"\textasciicircum{}",
-    "<": r"\textless{}", ">": r"\textgreater{}", "|": r"\textbar{}", "[": "{[}", "]": "{]}",
-    "±": r"$\pm$", "λ": r"$\lambda$", "γ": r"$\gamma$", "η": r"$\eta$",
-    "−": "$-$", "\n": " ", "*": "{*}",
-} | {character: f"\\{character}" for character in "&%$#_{}"}  # fmt: skip
+type Places = frozenset[tuple[int, int]]
+"""Of cells in a table, as (row, column)."""
 
 
 @dataclass(frozen=True)
@@ -27,6 +24,8 @@ class Table:
     """Text, as a reader sees it."""
     numbers: pd.DataFrame
     """The same at full precision, for the CSV file."""
+    best: Places = frozenset()
+    """The cells of `shown` whose values are set in bold."""
 
     def markdown(self) -> str:
         def line(cells: list[str]) -> str:
@@ -36,22 +35,33 @@ class Table:
         header, *rows = self._cells()
         return "".join([line(header), line(["---"] * len(header)), *map(line, rows)])
 
-    def latex(self) -> str:
-        escape = str.maketrans(LATEX)
-        header, *rows = (
-            " & ".join(c.translate(escape) for c in row) + r" \\" for row in self._cells()
-        )
-        columns = "l" + "r" * (len(self.shown.columns) - 1)
-        lines = [rf"\begin{{tabular}}{{{columns}}}", r"\toprule", header, r"\midrule", *rows]
-        return "\n".join([*lines, r"\bottomrule", r"\end{tabular}", ""])
+    def latex(self, subject: str = "") -> str:
+        """`subject` goes into the label, so that one paper can take tables from several reports."""
+        caption = [f"{self.title}.", self.caption, "The best is in bold." if self.best else ""]
+        label = f"{subject}-{self.name}"
+        return latex_table(self._cells(), self.best, " ".join(filter(None, caption)), label)
 
     def _cells(self) -> list[list[str]]:
         return [list(map(str, row)) for row in (self.shown.columns, *self.shown.to_numpy())]
 
-    def save(self, folder: Path) -> None:
+    def save(self, folder: Path, subject: str = "") -> None:
         write(folder / f"{self.name}.md", self.markdown())
-        write(folder / f"{self.name}.tex", self.latex())
+        write(folder / f"{self.name}.tex", self.latex(subject))
         write_csv(folder / f"{self.name}.csv", self.numbers)
+
+
+def best_of(values: pd.Series, groups: pd.Series, digits: int) -> pd.Series:
+    """Whether each is the highest of its group, as printed. A value with no rival is not."""
+    printed = values.astype(float).map(lambda x: round(x, digits))
+    by_group = printed.groupby(groups.to_numpy())
+    return (printed == by_group.transform("max")) & (by_group.transform("count") > 1)
+
+
+def places_in(shown: pd.DataFrame, cells: pd.DataFrame) -> Places:
+    """Where the `row` and `column` of each of `cells` stand in a `spread`."""
+    rows, columns = list(shown.iloc[:, 0]), list(shown.columns[1:])
+    pairs = cells[["row", "column"]].to_numpy()
+    return frozenset((rows.index(row), 1 + columns.index(column)) for row, column in pairs)
 
 
 def half_interval(values: pd.Series) -> float:
@@ -81,13 +91,14 @@ def summarise(runs: pd.DataFrame, by: list[str], value: str) -> pd.DataFrame:
 
 
 def spread(summary: pd.DataFrame, corner: str, digits: int, sign: str = "") -> pd.DataFrame:
-    """A summary by `row` and `column`, as a grid of "mean ± interval (n)"."""
+    """A summary by `row` and `column`, as a grid of "mean ± interval (n)" or of lone values."""
 
     def cell(mean: float, interval: float, seeds: int, absent: str) -> str:
         if not seeds:
             return absent
         text = f"{mean:{sign}.{digits}f}" + (f" ± {interval:.{digits}f}" if seeds > 1 else "")
-        return f"{text} (n={seeds}{'; ' if absent else ''}{absent})".replace("-", "−")
+        counts = [f"n={seeds}" if absent or (summary["seeds"] > 1).any() else "", absent]
+        return f"{text} ({'; '.join(filter(None, counts))})".removesuffix(" ()").replace("-", "−")
 
     cells = {
         (row, column): cell(*rest)

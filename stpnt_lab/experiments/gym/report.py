@@ -12,22 +12,26 @@ from stpnt_lab.runs.results import Metric
 from stpnt_lab.runs.run import Run
 
 STRETCHES = 25
-AVERAGE = Metric("average_valid_return", "average return", digits=1)
-SOLVING = "Until a validation first reached task.solved_return, over the seeds that did."
+AVERAGE = Metric("average_valid_return", "average return", higher_is_better=True, digits=1)
+EPISODES = Metric("episodes", "episodes in training", digits=0)
+LENGTH = Metric("test_mean_length", "steps in an episode", digits=1)
+START_VALUE = Metric("test_start_value", "value at the start", digits=2)
+SOLVING = "Until a validation first reached task.solved_return, if one did."
 
 
 class GymReport(Report):
     FURTHER: ClassVar[dict[Metric, str]] = {
-        Metric("episodes", "episodes in training", digits=0): "Those that ended within the budget.",
+        EPISODES: "Those that ended within the budget.",
         Metric("episodes_to_solve", "episodes to solve", digits=0): SOLVING,
         Metric("steps_to_solve", "steps to solve", digits=0): SOLVING,
         AVERAGE: "Over all validations.",
         Metric(
             "largest_fall", "largest fall", digits=1
         ): "Of the validation return, from its best.",
-        Metric("test_mean_length", "steps in an episode", digits=1): "On test.",
-        Metric("test_start_value", "value at the start", digits=2): "Of the agent's best action.",
+        LENGTH: "On test.",
+        START_VALUE: "Of the agent's best action.",
     }
+    UNRANKED = (EPISODES, LENGTH, START_VALUE)
     OPTIONAL_OUTPUTS = (*Report.OPTIONAL_OUTPUTS, "training-returns")
     curve = Metric("mean_return", "mean return", higher_is_better=True)
 
@@ -43,7 +47,8 @@ class GymReport(Report):
         yield from super().charts()
         if len(points := _by_episode(self.finished)):
             figure = lines(self, points, "episode", "return in training")
-            yield "training-returns", "Returns by episode, as far as every seed got", figure
+            extent = ", as far as every seed got" if self.has_seeds else ""
+            yield "training-returns", f"Returns by episode{extent}", figure
 
 
 def _by_episode(runs: pd.DataFrame) -> pd.DataFrame:

@@ -10,6 +10,7 @@ from matplotlib.figure import Figure
 from matplotlib.ticker import PercentFormatter
 
 from stpnt_lab.figures import COLOURS, new_figure
+from stpnt_lab.reports.charts import ONE_COLUMN, legend_below, wrapped
 from trading.evaluation.backtest import Backtest
 from trading.evaluation.metrics import drawdown
 
@@ -29,12 +30,20 @@ def gains(curve: Any) -> Any:
 
 
 def equity(
-    periods: Mapping[str, tuple[Backtest, Backtest]], random: Backtest, shaded: Sequence[str]
+    periods: Mapping[str, tuple[Backtest, Backtest]],
+    random: Backtest,
+    shaded: Sequence[str],
+    width: float,
 ) -> Figure:
-    """A column for each period. `random` belongs to the last."""
-    figure = new_figure(max(7, 3.6 * len(periods)), 4.8)
-    panels = figure.subplots(2, len(periods), sharex="col", height_ratios=[5, 2], squeeze=False)
-    for (top, bottom), (name, pair) in zip(panels.T, periods.items(), strict=True):
+    """Two panels for each period. `random` belongs to the last."""
+    across = 1 if width <= ONE_COLUMN else 2 if len(periods) == 4 else len(periods)
+    down = len(periods) // across
+    figure = new_figure(width, 3.2 * down)
+    grid = figure.subplots(2 * down, across, height_ratios=[5, 2] * down, squeeze=False)
+    panels = zip(grid[::2].flat, grid[1::2].flat, strict=True)
+    for (top, bottom), (name, pair) in zip(panels, periods.items(), strict=True):
+        top.sharex(bottom)
+        top.tick_params(labelbottom=False)
         own = {"color": COLOURS[0], "linewidth": 1.1, "label": "strategy", "zorder": 3}
         for played, look in zip(pair, (own, HOLDING), strict=True):
             top.plot(played.dates, gains(played.equity[:, 0]), **look)
@@ -43,14 +52,15 @@ def equity(
         for axes in (top, bottom):
             axes.yaxis.set_major_formatter(PercentFormatter(1))
             axes.set_facecolor("#fdf0e3" if name in shaded else "white")
-            label_dates(axes, 6)
+            label_dates(axes, round(1.8 * width / across))
+        top.xaxis.get_offset_text().set_visible(False)
     some = slice(None, None, 1 + len(random.dates) // MOST_POINTS)
     band = np.quantile(gains(random.equity[some]), [0.05, 0.95], axis=1)
     label = "random trades, 5% to 95%"
     top.fill_between(random.dates[some], *band, color=COLOURS[5], alpha=0.2, lw=0, label=label)
-    panels[0, 0].set_ylabel("return")
-    panels[1, 0].set_ylabel("drawdown")
-    figure.legend(*top.get_legend_handles_labels(), loc="outside upper center", ncols=3)
+    for axes, label in zip(grid[:, 0], ["return", "drawdown"] * down, strict=True):
+        axes.set_ylabel(label)
+    legend_below(figure, *top.get_legend_handles_labels())
     return figure
 
 
@@ -73,16 +83,17 @@ def price_and_trades(axes: Axes, played: Backtest, ticker: int, steps: slice, x:
     axes.set_ylabel(played.market.tickers[ticker][:30])
 
 
-def trades(played: Backtest) -> Figure:
+def trades(played: Backtest, width: float) -> Figure:
     tickers = played.market.tickers
     shown = min(len(tickers), MOST_TICKERS)
-    figure = new_figure(10.8, 1.4 + 1.9 * shown)
+    figure = new_figure(width, 0.8 + 1.7 * shown)
     for ticker, axes in enumerate(figure.subplots(shown, sharex=True, squeeze=False)[:, 0]):
         price_and_trades(axes, played, ticker, slice(MOST_BARS), played.dates)
-        label_dates(axes)
-    figure.legend(*axes.get_legend_handles_labels(), loc="outside upper center", ncols=4)
+        label_dates(axes, round(1.5 * width))
+    legend_below(figure, *axes.get_legend_handles_labels())
     limits = [f"{shown} of {len(tickers)} tickers"] * (shown < len(tickers))
     limits += [f"{MOST_BARS:,} of {len(played.bars):,} bars"] * (len(played.bars) > MOST_BARS)
     if limits:
-        axes.set_xlabel(f"The first {' and '.join(limits)}. trades.csv has every trade.")
+        note = f"The first {' and '.join(limits)}. trades.csv has every trade."
+        axes.set_xlabel(wrapped(note, width - 0.6))
     return figure

@@ -1,19 +1,21 @@
 """The report on one strategy."""
 
 from collections.abc import Iterator, Mapping
+from dataclasses import replace
+from functools import partial
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
-from stpnt_lab import figures
 from stpnt_lab.experiments.trading import charts
 from stpnt_lab.experiments.trading.cautions import SURVIVORS, cautions, terms_of
 from stpnt_lab.experiments.trading.desk import Session
-from stpnt_lab.experiments.trading.records import record_of
+from stpnt_lab.experiments.trading.records import record_of, signed
 from stpnt_lab.pages import write_csv, write_page
-from stpnt_lab.reports.tables import Table
+from stpnt_lab.reports.charts import save_charts
+from stpnt_lab.reports.tables import Table, best_of
 from trading.evaluation.backtest import Backtest, at_equal_turnover, backtest
 from trading.evaluation.metrics import yearly_interest
 from trading.evaluation.significance import paired_difference
@@ -41,7 +43,7 @@ def write(sessions: Mapping[str, Session], notes: list[str], folder: Path, title
     random = at_equal_turnover(main.played)
     tables = [_summary(sessions, name, random), *_sensitivities(main, name)]
     for table in tables:
-        table.save(folder)
+        table.save(folder, title)
     trades = [x.played.trades().assign(period=period) for period, x in sessions.items()]
     write_csv(folder / "trades.csv", pd.concat(trades))
     curves = [
@@ -50,19 +52,18 @@ def write(sessions: Mapping[str, Session], notes: list[str], folder: Path, title
     ]
     write_csv(folder / "equity.csv", pd.concat(curves).rename(columns={"dates": "date"}))
 
-    with figures.style():
-        pairs = {period: (x.played, x.held) for period, x in sessions.items()}
-        equity = charts.equity(pairs, random, shaded=(TRAINED, VALIDATED))
-        drawn = [
-            ("Equity and drawdown", figures.save(equity, folder, "equity")),
-            (f"Trades, {name}", figures.save(charts.trades(main.played), folder, "trades")),
-        ]
+    pairs = {period: (x.played, x.held) for period, x in sessions.items()}
+    equity = partial(charts.equity, pairs, random, (TRAINED, VALIDATED))
+    traded = partial(charts.trades, main.played)
+    drawn = save_charts(
+        [("equity", "Equity and drawdown", equity), ("trades", f"Trades, {name}", traded)], folder
+    )
     terms = terms_of(main.desk.task, yearly_interest(main.played.interest, main.played.frequency))
-    notes = [*_findings(main, name, random), *notes, terms, SURVIVORS]
+    notes = [*notes, terms, SURVIVORS]
     notes += cautions(main, next(iter(sessions.values())).bars.start)
     write_page(
         folder / "report.html", "page.html", title=title, notes=notes, tables=tables[:1],
-        figures=drawn, appendix=tables[1:],
+        findings=list(_findings(main, name, random)), figures=drawn, appendix=tables[1:],
     )  # fmt: skip
     return folder / "report.html"
 
@@ -74,11 +75,23 @@ def _findings(session: Session, name: str, random: Backtest) -> Iterator[str]:
     )
     own, copies = played.scores()["sharpe"], range(len(random.delays))
     beaten = sum(own > random.scores(copy)["sharpe"] for copy in copies)
+    held = own - gap.mean
+    relation = "better than" if own > held else "worse than"
+    if signed(own) == signed(held):
+        relation = "as well as"
+    span = f"95% interval, {signed(gap.low)} to {signed(gap.high)},"
+    clarity = (
+        f"The difference's {span} leaves out 0, but one run cannot tell skill from luck."
+        if gap.low * gap.high > 0
+        else f"The difference is not clear: its {span} includes 0."
+    )
     yield (
-        f"{name.capitalize()}, the Sharpe ratio is {own:.2f}, against buy-and-hold's "
-        f"{own - gap.mean:.2f}. The 95% interval of the difference, over time, is {gap.low:+.2f} "
-        f"to {gap.high:+.2f}. The ratio is above that of {beaten} of {len(copies)} runs of random "
-        "trades. One seed cannot tell skill from luck, so only a sweep gives a verdict."
+        f"{name.capitalize()}, the strategy did {relation} buy-and-hold: a Sharpe ratio of "
+        f"{signed(own)} against {signed(held)}. {clarity}"
+    )
+    yield (
+        f"Its Sharpe ratio is above that of {beaten} of {len(copies)} runs of random trades. "
+        "Only a sweep gives a verdict."
     )
     if random.traded.mean() / random.equity.mean() < 0.9 * played.traded[0] / played.equity.mean():
         yield "The random trades fall short of the strategy's turnover, and so pay less in costs."
@@ -112,7 +125,10 @@ def _summary(sessions: Mapping[str, Session], main: str, random: Backtest) -> Ta
         "is the value traded over the mean equity. Net is after a manager's 2% a year and 20% of "
         "new gains."
     )
-    return _table("summary", "Summary", caption, rows)
+    table = _table("summary", "Summary", caption, rows)
+    is_best = best_of(table.numbers["sharpe"], table.numbers["period"], 2)
+    column = list(table.numbers).index("sharpe")
+    return replace(table, best=frozenset((row, column) for row in table.shown.index[is_best]))
 
 
 def _sensitivities(session: Session, name: str) -> Iterator[Table]:

@@ -24,3 +24,8 @@ def record_of(seeds: Sequence[Curves], side: str, trades: float = math.inf) -> R
     if knows_interest:
         returns = returns - seeds[0]["interest"][1:, None]
     return Record(returns, invested, trades, knows_interest)
+
+
+def signed(ratio: float) -> str:
+    """A Sharpe ratio as a report prints it."""
+    return f"{ratio:.2f}".replace("-", "−")

@@ -12,13 +12,14 @@ from matplotlib.figure import Figure
 
 from stpnt_lab.experiments.trading import charts
 from stpnt_lab.experiments.trading.cautions import SURVIVORS, few_trades, terms_of
-from stpnt_lab.experiments.trading.records import record_of
+from stpnt_lab.experiments.trading.records import record_of, signed
 from stpnt_lab.experiments.trading.settings import trading_task
 from stpnt_lab.figures import COLOURS, new_figure
-from stpnt_lab.reports.charts import MAX_PANELS
-from stpnt_lab.reports.comparison import INTERVALS, SPLITS
+from stpnt_lab.reports.charts import MAX_PANELS, Chart, legend_below, wrapped
+from stpnt_lab.reports.comparison import SPLITS
+from stpnt_lab.reports.headline import listed
 from stpnt_lab.reports.report import Report
-from stpnt_lab.reports.tables import Table
+from stpnt_lab.reports.tables import Table, best_of
 from stpnt_lab.runs.results import Metric
 from stpnt_lab.runs.run import Run
 from stpnt_lab.runs.sweep_folder import listing
@@ -28,6 +29,7 @@ from trading.evaluation.significance import (
     BETTER,
     LEVEL,
     UNKNOWN,
+    WORSE,
     Difference,
     Record,
     paired_difference,
@@ -44,7 +46,13 @@ FIGURES = {
     "majority_rate": ("majority class (%)", 100),
     "ponder_steps": ("ponder steps", 1),
 }
-NO_FORESIGHT = " Accuracy on these labels beats the majority class on a random walk too."
+HIGHER_IS_BETTER = {
+    "total_return": True,
+    "cagr": True,
+    "cagr_after_fees": True,
+    "max_drawdown": False,
+}
+NO_FORESIGHT = "Accuracy on these labels beats the majority class on a random walk too."
 
 
 class _Cell:
@@ -110,7 +118,8 @@ class MarketReport(Report):
     def tables(self) -> Iterator[Table]:
         if self.cells:
             yield self._verdict_table()
-        caption = f"{INTERVALS} These show the luck of the seed, and not that of the period."
+        luck = "The intervals show the luck of the seed, and not that of the period."
+        caption = luck if self.has_seeds else ""
         for split, word in SPLITS.items():
             runs = pd.concat([self.runs, self._holding(split)], ignore_index=True)
             yield self.table(split, f"{word} Sharpe ratio", runs, split, caption=caption)
@@ -120,9 +129,12 @@ class MarketReport(Report):
             if f"test_{key}" in self.runs and len(runs := self.runs.dropna(subset=f"test_{key}"))
         ]
         if parts:
-            caption = INTERVALS + NO_FORESIGHT if "test_accuracy" in self.runs else INTERVALS
-            figures = pd.concat(parts)
-            yield self.table("test-figures", "On test", figures, "x", digits=1, caption=caption)
+            ranked = {FIGURES[key][0]: up for key, up in HIGHER_IS_BETTER.items()}
+            yield self.table(
+                "test-figures", "On test", pd.concat(parts), "x", digits=1,
+                caption=NO_FORESIGHT if "test_accuracy" in self.runs else "",
+                higher_is_better=ranked if self.runs["column"].nunique() == 1 else None,
+            )  # fmt: skip
 
     def tuning_scores(self) -> tuple[Metric, pd.Series]:
         metric, losses = super().tuning_scores()
@@ -152,7 +164,7 @@ class MarketReport(Report):
             {
                 self.first_axis: row["cell"],
                 "seeds": seeds(row["seeds"], row["missing"]),
-                "Sharpe": f"{row['sharpe']:.2f}".replace("-", "−"),
+                "Sharpe": signed(row["sharpe"]),
                 f"against {self.base}": gap(row, "base"),
                 f"against {HOLDING}": gap(row, "holding"),
                 "deflated": f"{row['deflated']:.0%}",
@@ -160,21 +172,25 @@ class MarketReport(Report):
             }
             for row in self.verdicts.to_dict("records")
         ]
+        covered = (
+            "paired by seed and by bar. The intervals cover the luck of the seed and of the period"
+            if self.has_seeds
+            else "paired by bar. The intervals cover only the luck of the period"
+        )
         caption = (
-            "Differences in the test Sharpe ratio, paired by seed and by bar. The intervals cover "
-            "the luck of the seed and of the period, and those of a column hold together at "
+            f"Differences in the test Sharpe ratio, {covered}. Those of a column hold together at "
             f"{LEVEL:.0%}. A verdict must also stand up to crashes that the period did not show, "
             "and to interest that cash may have missed. Deflated is the chance that the ratio is "
             f"above the best of the trials, {self.trials:,} in all, with no skill. An edge is "
             f"better than {HOLDING}, with that chance at {LEVEL:.0%} or more."
         )
         table = pd.DataFrame(shown)
-        return Table(
-            "verdict", "Verdict", caption, table.loc[:, (table != "").any()], self.verdicts
-        )
+        table = table.loc[:, (table != "").any()]
+        is_best = best_of(self.verdicts["sharpe"], pd.Series([x.column for x in self.cells]), 2)
+        best = frozenset((row, list(table).index("Sharpe")) for row in table.index[is_best])
+        return Table("verdict", "Verdict", caption, table, self.verdicts, best)
 
     def notes(self) -> Iterator[str]:
-        yield from self.findings()
         yield from super().notes()
         yield from dict.fromkeys(
             f"The test period is {cell.test['first']} to {cell.test['last']}. {cell.terms}"
@@ -191,20 +207,53 @@ class MarketReport(Report):
             yield caution if len(names) == len(runs) else where + caution
 
     def findings(self) -> Iterator[str]:
+        """From the verdicts, since an interval over seeds leaves out the luck of the period."""
         if not self.cells:
+            yield from super().findings()
             return
+        yield self._best_strategy()
         verdicts = self.verdicts.get("base_verdict", pd.Series(dtype=str)).dropna()
         for verdict, names in self.verdicts["cell"].groupby(verdicts.str.split(":").str[0]):
-            lead = "Cannot tell from" if verdict == UNKNOWN else f"{verdict} than"
-            yield f"{lead.capitalize()} {self.base} out of sample: {'; '.join(names)}."
-        edges = "; ".join(self.verdicts["cell"][self.verdicts["edge"]])
-        yield f"An edge over {HOLDING}: {edges}." if edges else f"No edge over {HOLDING} is shown."
+            relation = "cannot be told from" if verdict == UNKNOWN else f"did {verdict} than"
+            yield f"Out of sample, {listed(names)} {relation} {self.base}."
+        if len(self.cells) > 1:
+            edges = self.verdicts["cell"][self.verdicts["edge"]]
+            yield f"An edge over {HOLDING} is shown for {listed(edges) if len(edges) else 'none'}."
 
-    def charts(self) -> Iterator[tuple[str, str, Figure]]:
+    def _best_strategy(self) -> str:
+        """Of all settings, the one that is furthest above its own buy-and-hold."""
+        held = pd.Series([cell.test["buy_and_hold"]["sharpe"] for cell in self.cells], dtype=float)
+        place = (self.verdicts["sharpe"] - held).fillna(-np.inf).idxmax()
+        best, gap = self.verdicts.loc[place], self.verdicts["sharpe"][place] - held[place]
+        rank = "has" if len(self.cells) == 1 else f"did best against {HOLDING}, with"
+        numbers = (
+            f"a test Sharpe ratio of {signed(best['sharpe'])}, which is {abs(gap):.2f} "
+            f"{'above' if gap >= 0 else 'below'} that of {HOLDING} ({signed(held[place])})"
+        )
+        if best["edge"]:
+            verdict = "That is a clear edge."
+        elif best["holding_verdict"] == WORSE:
+            verdict = "It is clearly worse."
+        elif best["holding_verdict"] == BETTER:
+            cause = "a seed has no score" if best["missing"] else "the best of many may be lucky"
+            verdict = f"That is no clear edge: {cause}."
+        else:
+            cause = best["holding_verdict"].partition(": ")[2] or "its interval includes 0"
+            verdict = f"The difference is not clear ({cause})."
+        return f"{best['cell']} {rank} {numbers}. {verdict}"
+
+    def charts(self) -> Iterator[Chart]:
+        if self.cells:
+            lines = ": each seed, and their mean" if self.has_seeds else ""
+            yield "equity", f"Out of sample{lines}", self._equity
+
+    def _equity(self, width: float) -> Figure:
         columns = list(dict.fromkeys(cell.column for cell in self.cells))[:MAX_PANELS]
-        if not columns:
-            return
-        figure, rows = new_figure(9, 0.4 + 3.4 * len(columns)), self.axes[self.first_axis]
+        figure, rows = (
+            new_figure(width, (1.8 + width / 5) * len(columns)),
+            self.axes[self.first_axis],
+        )
+        handles = {}
         panels = figure.subplots(len(columns), squeeze=False)[:, 0]
         for axes, column in zip(panels, columns, strict=True):
             own = [cell for cell in self.cells if cell.column == column]
@@ -212,18 +261,17 @@ class MarketReport(Report):
                 colour = COLOURS[rows.index(cell.row) % len(COLOURS)]
                 curves = 1 + charts.gains(cell.equity.to_numpy())
                 axes.plot(cell.dates, curves, color=colour, linewidth=0.4, alpha=0.25)
-                axes.plot(cell.dates, curves.mean(1), color=colour, lw=1.4, label=f" {cell.row}")
+                (handles[cell.row],) = axes.plot(cell.dates, curves.mean(1), color=colour, lw=1.4)
             for cell in {cell.held.tobytes(): cell for cell in own}.values():
-                axes.plot(cell.dates, 1 + charts.gains(cell.held), "--", **charts.HOLDING)
-            axes.set(
-                ylabel="value over the starting cash", title=column if len(columns) > 1 else ""
-            )
+                (held,) = axes.plot(cell.dates, 1 + charts.gains(cell.held), "--", **charts.HOLDING)
+            axes.set_ylabel("value over the starting cash")
+            axes.set_title(wrapped(column, width - 0.6) if len(columns) > 1 else "")
             if axes.get_ylim()[1] > LOGARITHMIC_FROM:
                 axes.set_yscale("log", base=2)
                 axes.yaxis.set_major_formatter("{x:g}")
-            axes.legend(loc="upper left", bbox_to_anchor=(1, 1))
-            charts.label_dates(axes)
-        yield "equity", "Out of sample: each seed, and their mean", figure
+            charts.label_dates(axes, round(1.5 * width))
+        legend_below(figure, [*handles.values(), held], [*handles, HOLDING])
+        return figure
 
 
 def _cautions(results: dict[str, Any]) -> list[str]:

@@ -1,0 +1,190 @@
+"""How a report opens: which row is best on test, by how much, and whether that is clear."""
+
+import re
+from collections import Counter
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass
+
+import pandas as pd
+
+from stpnt_lab.reports.comparison import Comparison
+from stpnt_lab.reports.tables import half_interval
+from stpnt_lab.runs.results import Metric
+
+MOST_SETTINGS, MOST_NAMES = 6, 4
+"""Beyond these, a sentence gives the count and the table gives the rest."""
+
+
+@dataclass(frozen=True)
+class Wording:
+    """A metric named `accuracy (%)` has a score of "5.00%", and gaps of "0.50 points"."""
+
+    metric: Metric
+
+    @property
+    def name(self) -> str:
+        return re.sub(r" \(.*\)$", "", self.metric.name)
+
+    @property
+    def unit(self) -> str:
+        return self.metric.name.removeprefix(self.name).strip(" ()")
+
+    def number(self, value: float) -> str:
+        text = f"{value:.{self.metric.digits}f}"
+        return (f"{value:.1g}" if value and not float(text) else text).replace("-", "−")
+
+    def score(self, value: float) -> str:
+        return self.number(value) + ("%" if self.unit == "%" else f" {self.unit}".rstrip())
+
+    def gap(self, value: float) -> str:
+        return f"{self.number(value)} points" if self.unit == "%" else self.score(value)
+
+
+class Contest:
+    """The rows of one column, which share their data, from the best mean to the worst."""
+
+    def __init__(self, comparison: Comparison, column: str) -> None:
+        runs = comparison.with_reference()
+        runs = runs[runs["column"] == column].astype({"test": float})
+        is_reference = runs["row"] == comparison.REFERENCE_ROW
+        self.runs, self.reference = runs[~is_reference], runs[is_reference].dropna(subset="test")
+        self.words, self.setting = Wording(comparison.metric), runs["setting"].iloc[0]
+        # Such as "[rows differ: ...]", or the data that a divided column stands for.
+        self.flags = column.removeprefix(self.setting or comparison.metric.name).strip()
+        self.sign = 1 if comparison.metric.higher_is_better else -1
+        self.scores = self.runs.pivot_table("test", "seed", "row", sort=False)
+        self.means = self.scores.mean().sort_values(ascending=self.sign < 0, kind="stable")
+
+    @property
+    def leaders(self) -> list[str]:
+        return list(self.means.index[self.means == self.means.iloc[0]])
+
+    @property
+    def gap(self) -> float:
+        return float(abs(self.means.iloc[0] - self.means.iloc[1]))
+
+    def lead_over(self, rival: str) -> pd.Series:
+        """Seed by seed."""
+        return self.sign * (self.scores[self.means.index[0]] - self.scores[rival]).dropna()
+
+    def doubt(self) -> str | None:
+        """Why the lead is not clear. To be clear, it must hold against every row."""
+        best, *rivals = self.means.index
+        own = self.runs[self.runs["row"] == best]
+        if lost := own["test"].isna().sum():
+            return f"{best} has no score in {lost} of its {len(own)} runs"
+        if len(self.scores) == 1:
+            return "each row ran with only one seed"
+        for rival in rivals:
+            if len(lead := self.lead_over(rival)) < 2:
+                return f"it shares fewer than two seeds with {rival}"
+            if not lead.mean() > half_interval(lead):
+                return f"{self._interval(rival)}, which includes 0"
+        return None
+
+    def _interval(self, rival: str) -> str:
+        lead = self.lead_over(rival)
+        low, high = (lead.mean() + side * half_interval(lead) for side in (-1, 1))
+        span = f"{self.words.number(low)} to {self.words.number(high)}"
+        return f"over {len(lead)} seeds, the 95% interval of its lead on {rival} is {span}"
+
+    def sentences(self) -> str:
+        best, words = self.means.index[0], self.words
+        score = f"a test {words.name} of {words.score(self.means.iloc[0])}"
+        if len(self.means) == 1:
+            text = f"{best} has {score}{self._over_seeds(best)}."
+        elif len(self.leaders) > 1:
+            text = f"{listed(self.leaders)} tie for best, with {score}."
+        else:
+            second, doubt = self.means.index[1], self.doubt()
+            text = f"{best} is best, with {score}, {words.gap(self.gap)} better than {second}. "
+            text += (
+                f"The lead is not clear: {doubt}."
+                if doubt
+                else f"The lead is clear: {self._interval(second)}."
+            )
+        return " ".join([text, *self._cautions()])
+
+    def _over_seeds(self, row: str) -> str:
+        if (scores := self.scores[row]).count() < 2:
+            return ""
+        return f" (± {self.words.number(half_interval(scores))} over {scores.count()} seeds)"
+
+    def _cautions(self) -> Iterator[str]:
+        if unscored := [row for row in self.runs["row"].unique() if row not in self.means]:
+            yield f"There is no score for {listed(unscored)}."
+        if len(self.reference):
+            name, score = self.reference["row"].iloc[0], self.reference["test"].mean()
+            if len(self.means) == 1:
+                yield f"The {name} scores {self.words.score(score)}."
+            elif self.sign * score >= self.sign * self.means.iloc[0]:
+                yield f"No row beats the {name}, which scores {self.words.score(score)}."
+
+
+def headline(comparison: Comparison) -> Iterator[str]:
+    """The first item stands alone. With several settings, the others give one each."""
+    contests = [Contest(comparison, column) for column in comparison.runs["column"].unique()]
+    contests = [contest for contest in contests if len(contest.means)]
+    if comparison.is_lone_run:
+        yield _lone_run(comparison, contests)
+    elif not contests:
+        yield "No run has a test score, so there is no best model."
+    elif len(contests) == 1 and not contests[0].setting:
+        yield f"{contests[0].sentences()} {contests[0].flags}".strip()
+    elif len(contests) == 1:
+        yield _in_its_setting(contests[0])
+    else:
+        yield _overall(contests)
+        yield from map(_in_its_setting, contests if len(contests) <= MOST_SETTINGS else [])
+
+
+def _in_its_setting(contest: Contest) -> str:
+    where = f"With {contest.setting}, " if contest.setting else ""
+    return f"{where}{contest.sentences()} {contest.flags}".strip()
+
+
+def _overall(contests: list[Contest]) -> str:
+    contests = [contest for contest in contests if len(contest.means) > 1]
+    if not contests:
+        return "No two rows were scored in the same setting on the same data, so none is best."
+    if len(contests) == 1:
+        return f"Only one setting has rows to compare. {_in_its_setting(contests[0])}"
+    won = [contest for contest in contests if len(contest.leaders) == 1]
+    if not won:
+        return f"The best rows tie in all {len(contests)} settings."
+    (best, wins), *others = Counter(contest.leaders[0] for contest in won).most_common()
+    own, words = [contest for contest in won if contest.leaders == [best]], won[0].words
+    least, most = min(x.gap for x in own), max(x.gap for x in own)
+    gaps = f"{words.number(least)} to " if words.number(least) != words.number(most) else ""
+    clear = sum(contest.doubt() is None for contest in own)
+    text = (
+        f"{best} has the best test {words.name} in {wins} of the {len(contests)} settings, by "
+        f"{gaps}{words.gap(most)}. "
+    )
+    if wins == 1:
+        text += "That lead is clear." if clear else "That lead is not clear."
+    else:
+        text += f"Its lead is clear in {clear or 'none'} of these."
+    if others:
+        text += f" Elsewhere the best is {listed((f'{x} (in {n})' for x, n in others), 'or')}."
+    return text
+
+
+def _lone_run(comparison: Comparison, contests: list[Contest]) -> str:
+    run = comparison.runs.iloc[0]
+    if run["status"] == "pending":
+        return "This run has not finished, so it has no score yet."
+    if not contests:
+        return f"This run has no test score. {run['error'] or ''}".strip()
+    words = contests[0].words
+    text = f"This run has a test {words.name} of {words.score(run['test'])}"
+    for name, score in contests[0].reference[["row", "test"]].to_numpy():
+        text += f", against {words.score(score)} for the {name}"
+    return f"{text}. It is a single model; a sweep shows whether another is better."
+
+
+def listed(names: Iterable[str], word: str = "and") -> str:
+    *first, last = names = list(names)
+    if len(names) > MOST_NAMES:
+        first, last = names[: MOST_NAMES - 1], f"{len(names) - MOST_NAMES + 1} others"
+    return f"{', '.join(first)} {word} {last}" if first else last
