@@ -3,6 +3,7 @@
 import math
 from collections.abc import Iterator, Mapping
 from dataclasses import replace
+from numbers import Real
 from pathlib import Path
 from typing import Any, ClassVar
 
@@ -175,7 +176,7 @@ class Comparison:
     def appendix(self) -> Iterator[Table]:
         def values(column: pd.Series) -> str:
             known = column.dropna().unique()
-            return " / ".join(f"{x:,.10g}" if isinstance(x, float | int) else str(x) for x in known)
+            return " / ".join(f"{x:,.10g}" if isinstance(x, Real) else str(x) for x in known)
 
         cells = self.runs.groupby("cell", sort=False)
         shown = (

@@ -157,16 +157,19 @@ def _overall(contests: list[Contest]) -> str:
     least, most = min(x.gap for x in own), max(x.gap for x in own)
     gaps = f"{words.number(least)} to " if words.number(least) != words.number(most) else ""
     clear = sum(contest.doubt() is None for contest in own)
-    text = (
-        f"{best} has the best test {words.name} in {wins} of the {len(contests)} settings, by "
-        f"{gaps}{words.gap(most)}. "
+    share = f"{wins} of the {len(contests)}"
+    if wins == len(contests):
+        share = "both" if wins == 2 else f"all {wins}"
+    text = "The best model depends on the setting. " if others else ""
+    text += (
+        f"{best} has the best test {words.name} in {share} settings, by {gaps}{words.gap(most)}. "
     )
     if wins == 1:
         text += "That lead is clear." if clear else "That lead is not clear."
     else:
         text += f"Its lead is clear in {clear or 'none'} of these."
     if others:
-        text += f" Elsewhere the best is {listed((f'{x} (in {n})' for x, n in others), 'or')}."
+        text += f" Elsewhere the best is {listed(dict(others), 'or')}."
     return text
 
 

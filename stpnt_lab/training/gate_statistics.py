@@ -20,15 +20,15 @@ def gates_in(trace: Trace) -> Trace:
 
 
 def head_means(trace: Trace) -> dict[str, Tensor]:
-    """The means of λ, log λ and γ over [B,T] and a head's channels. They stay on the device."""
+    """The means of λ, log λ and γ over [B,T], on the device. Channels count by their mean."""
     means = {}
     for name, value in gates_in(trace).items():
         heads = value.shape[2] if value.ndim > 2 and value.shape[2] <= MOST_HEADS else 1
-        value = value.float().reshape(value.shape[:2].numel(), heads, -1)
-        means[name] = value.mean((0, 2))
+        value = value.float().reshape(value.shape[:2].numel(), heads, -1).mean(2)
+        means[name] = value.mean(0)
         if name.endswith(".decay"):
             size = value.abs().clamp_(min=torch.finfo(value.dtype).tiny)
-            means[f"{name.removesuffix('decay')}log_decay"] = size.log_().mean((0, 2))
+            means[f"{name.removesuffix('decay')}log_decay"] = size.log_().mean(0)
     return means
 
 

@@ -64,6 +64,7 @@ def test_the_log_is_that_of_the_whole_batch_before_clipping(options, train):
     assert found["train/gradient_norm"] == pytest.approx(float(norm), rel=1e-4)
     for layer in (0, 1):
         decay, gain = (trace[f"{layer}.{name}"][:, :, 3].detach() for name in ("decay", "gain"))
+        decay = decay.mean(2) if layer == 1 else decay  # GLA has one for each channel
         wanted = decay.mean(), gain.mean(), math.log(0.5) / decay.log().mean()
         got = [found[f"{measure}layer_{layer}/head_3"] for measure in MEASURES[:3]]
         assert got == pytest.approx([float(x) for x in wanted], rel=1e-4)
