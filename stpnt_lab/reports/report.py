@@ -48,11 +48,15 @@ class Report(Comparison):
         return page
 
 
+def _label(table: Table) -> str:
+    remark = table.caption[:1].lower() + table.caption[1:].removesuffix(".")
+    return f"{table.title} ({remark})" if remark else table.title
+
+
 def _joined(tables: list[Table]) -> list[Table]:
     """A lone run's tables of a single column are the lines of one table on its page."""
     lines = [
-        {"score": f"{table.title}. {table.caption}" if table.caption else table.title}
-        | dict(table.shown.to_numpy())
+        {"score": _label(table)} | dict(table.shown.to_numpy())
         for table in tables
         if len(table.shown.columns) == 2
     ]

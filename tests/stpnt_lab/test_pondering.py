@@ -145,7 +145,7 @@ def test_a_sweep_sizes_a_layer_that_ponders_and_reports_its_steps(tmp_path):
     assert 19_000 < runs.loc["sized", "non_embedding_parameters"] <= 20_000
     report = stpnt_lab.report(tmp_path / "sweep").parent
     steps = (report / "ponder-steps-by-kind.md").read_text("utf-8")
-    assert "| twice | 2.00 (n=1) | 2.00 (n=1) |" in steps
+    assert "| twice | 2.00 | 2.00 |" in steps
     assert "lstm" not in steps + (report / "ponder-steps.md").read_text("utf-8")
     assert "lstm" in (report / "bit-error.md").read_text("utf-8")
     assert not (report / "by-distance.md").exists()

@@ -1,9 +1,12 @@
 """Reports on sweeps whose results are written by hand."""
 
+import html
 import re
 import shutil
+import subprocess
 from pathlib import Path
 from types import SimpleNamespace
+from unittest import mock
 
 import pandas as pd
 import pytest
@@ -11,10 +14,14 @@ import pytest
 import stpnt_lab
 from stpnt_lab import Run
 from stpnt_lab.reports.charts import lines
+from stpnt_lab.reports.comparison import Comparison
+from stpnt_lab.reports.headline import headline
+from stpnt_lab.reports.tables import Table
 from stpnt_lab.runs.results import Metric
 from stpnt_lab.runs.sweep_folder import SweepFolder
 
 AWKWARD = "=<b>$x_1$ & 5% | \\bad{"
+ERRORS = Metric("x", "error (nats)", digits=2)
 
 
 def make_sweep(trained_run, losses, data=lambda model, seed: "same"):
@@ -60,11 +67,98 @@ def test_means_intervals_and_paired_differences(trained_run):
     assert "| a | 2.0000 ± 2.4841 (n=3) |" in (folder / "test.md").read_text("utf-8")
     assert "| c | 5.0000 (n=1; 2 diverged) |" in (folder / "test.md").read_text("utf-8")
     assert "| b | −0.5000 ± 0.2484 (n=3) |" in (folder / "test-paired.md").read_text("utf-8")
-    assert r"a & 2.0000 $\pm$ 2.4841 (n=3) \\" in (folder / "test.tex").read_text("utf-8")
+    latex = (folder / "test.tex").read_text("utf-8")
+    assert r"a & 2.0000 $\pm$ 2.4841 (n=3) \\" in latex
+    assert r"b & \textbf{\boldmath 1.5000} $\pm$ 2.7326 (n=3) \\" in latex
+    assert latex.count("textbf") == 1
+    assert r"\caption{Test loss (nats). Means over n seeds," in latex
+    assert r"\label{tab:trial-test}" in latex
     lengths = pd.read_csv(folder / "test-lengths.csv").set_index(["row", "column"])["mean"]
     assert lengths["b"].to_dict() == pytest.approx({"reset every 8": 2.5, "reset every 16": 3.5})
     assert "(n=1; 2 diverged)" in (folder / "test-lengths.md").read_text("utf-8")
     assert (folder / "learning-curves.pdf").read_bytes().startswith(b"%PDF")
+
+
+def opening(scores, metric=ERRORS):
+    """`scores` maps (model, size) to a score for each seed. None is a run that diverged."""
+    rows = [
+        {"model": model, "size": size, "seed": seed, "stage": "final", "test_x": x, "valid_x": x}
+        | {"status": "diverged" if x is None else "finished", "data": "d", "tokenizer": "char"}
+        for (model, size), by_seed in scores.items()
+        for seed, x in enumerate(by_seed)
+    ]
+    axes = ["model", "size"] if any(size for _, size in scores) else ["model"]
+    manifest = {"name": "trial", "axes": dict.fromkeys(axes, ()), "baseline": None}
+    SweepFolder("sweep").write_manifest(manifest)
+    with mock.patch("stpnt_lab.reports.comparison.table", return_value=pd.DataFrame(rows)):
+        return list(headline(Comparison(Path("sweep"), metric)))
+
+
+@pytest.mark.parametrize(
+    ("scores", "sentence"),
+    [
+        (  # The leads are 0.6, 0.5 and 0.4, and 4.3027 × 0.1 / √3 = 0.25.
+            {"a": [1, 2, 3], "b": [0.4, 1.5, 2.6]},
+            "b is best, with a test error of 1.50 nats, 0.50 nats better than a. The lead is "
+            "clear: over 3 seeds, the 95% interval of its lead on a is 0.25 to 0.75.",
+        ),
+        (  # The runner-up is beaten on every seed, and the third is not.
+            {"a": [1, 2, 3], "b": [0.4, 1.5, 2.6], "c": [9, 0, 3]},
+            "not clear: over 3 seeds, the 95% interval of its lead on c is −10.83 to 15.83",
+        ),
+        ({"a": [1], "b": [2]}, "The lead is not clear: each row ran with only one seed."),
+        ({"a": [1, 1.1, None], "b": [5, 5.1, 5]}, "not clear: a has no score in 1 of its 3 runs."),
+        ({"a": [1, 1], "b": [2, None]}, "not clear: it shares fewer than two seeds with b."),
+        ({"a": [1, 2], "b": [2, 1], "c": [3, 3]}, "a and b tie for best"),
+        ({"a": [1], "b": [1.0004]}, "0.0004 nats better than b"),
+        ({"a": [1], "b": [None]}, "a has a test error of 1.00 nats. There is no score for b."),
+        ({"a": [None], "b": [None]}, "No run has a test score"),
+    ],
+)
+def test_the_opening_says_which_is_best_by_how_much_and_whether_that_is_clear(scores, sentence):
+    (text,) = opening({(model, None): by_seed for model, by_seed in scores.items()})
+    assert sentence in text
+
+
+def test_the_opening_counts_the_settings_and_knows_when_higher_is_better():
+    accuracy = Metric("x", "accuracy (%)", higher_is_better=True, scale=100, digits=1)
+    scores = {
+        ("a", 1): [0.9, 0.91],
+        ("b", 1): [0.5, 0.5],
+        ("a", 2): [0.5, 0.7],
+        ("b", 2): [0.6, 0.4],
+    }
+    first, *by_setting = opening(scores, accuracy)
+    assert first == (
+        "a has the best test accuracy in both settings, by 10.0 to 40.5 points. "
+        "Its lead is clear in 1 of these."
+    )
+    assert by_setting[1].startswith("With size=2, a is best, with a test accuracy of 60.0%")
+    first, *_ = opening(scores | {("a", 3): [0.1, 0.1], ("b", 3): [0.2, 0.2]}, accuracy)
+    assert "in 2 of the 3 settings" in first and first.endswith("Elsewhere the best is b.")
+
+
+def test_one_seed_brings_no_talk_of_means_or_pairs(trained_run):
+    lone = html.unescape(stpnt_lab.report(shutil.copytree(trained_run, "lone")).read_text("utf-8"))
+    assert f"This run has a test loss of {trained_run.results['test']['loss']:.4f} nats" in lone
+    page = (make_sweep(trained_run, {"a": [1.0], "b": [2.0]}) / "report.html").read_text("utf-8")
+    for text in (lone, page.replace("only one seed", "")):
+        assert not re.search(r"seed|pair|\(n=|interval|finished", re.sub('base64,[^"]*', "", text))
+
+
+@pytest.mark.skipif(not shutil.which("pdflatex"), reason="needs LaTeX")
+def test_tables_compile_and_fit_their_page():
+    names = [AWKWARD, '[φ] ≤ Λ--"x"`\n\n^~#', "*"]
+    for name, columns in {"narrow": 1, AWKWARD: 20}.items():
+        shown = pd.DataFrame([[row, *["−1.5 ± 0.1 (n=3)"] * columns] for row in names])
+        table = Table(name, AWKWARD, AWKWARD, shown, shown, frozenset({(0, 1)}))
+        Path(f"{columns}.tex").write_text(table.latex(names[1]), "utf-8")
+    Path("paper.tex").write_text(
+        r"\documentclass[twocolumn]{article} \usepackage{booktabs, graphicx} "
+        r"\begin{document} \input{1} \input{20} \end{document}"
+    )
+    subprocess.run(["pdflatex", "-interaction=batchmode", "-halt-on-error", "paper"], check=True)
+    assert not re.search("Overfull|Missing character", Path("paper.log").read_text("latin-1"))
 
 
 def test_different_data_never_shares_a_column_or_a_pair(trained_run):
@@ -146,6 +240,6 @@ def test_a_chart_has_no_fraction_of_a_layer_and_no_negative_loss():
     sweep.REFERENCE_ROW = None
     points = pd.DataFrame({"x": [1, 1, 2, 2], "y": [0.1, 0.9, 0.1, 0.2]})
     points = points.assign(panel="", row="a", status="finished")
-    (axes,) = lines(sweep, points, "model.depth", "validation loss (nats)").axes
+    (axes,) = lines(sweep, points, "model.depth", "validation loss (nats)")(3.25).axes
     assert axes.get_ylim()[0] == 0
     assert (axes.get_xticks() % 1 == 0).all()

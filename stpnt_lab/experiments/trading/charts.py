@@ -19,6 +19,7 @@ MOST_TICKERS, MOST_BARS, MOST_POINTS = 4, 1500, 4000
 
 
 def label_dates(axes: Axes, most: int = 9) -> None:
+    most = max(most, 6)  # with fewer, some spans of dates have no interval that suits them
     locator = AutoDateLocator(minticks=2, maxticks=most)
     axes.xaxis.set(major_locator=locator, major_formatter=ConciseDateFormatter(locator))
     axes.grid(axis="y", alpha=0.25)
@@ -52,7 +53,8 @@ def equity(
         for axes in (top, bottom):
             axes.yaxis.set_major_formatter(PercentFormatter(1))
             axes.set_facecolor("#fdf0e3" if name in shaded else "white")
-            label_dates(axes, round(1.8 * width / across))
+            axes.tick_params(labelsize=7 if across > 2 else None)
+            label_dates(axes, round(1.5 * width / across))
         top.xaxis.get_offset_text().set_visible(False)
     some = slice(None, None, 1 + len(random.dates) // MOST_POINTS)
     band = np.quantile(gains(random.equity[some]), [0.05, 0.95], axis=1)

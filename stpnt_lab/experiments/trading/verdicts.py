@@ -118,7 +118,7 @@ class MarketReport(Report):
     def tables(self) -> Iterator[Table]:
         if self.cells:
             yield self._verdict_table()
-        luck = "The intervals show the luck of the seed, and not that of the period."
+        luck = "Intervals here show the luck of the seed, and not that of the period."
         caption = luck if self.has_seeds else ""
         for split, word in SPLITS.items():
             runs = pd.concat([self.runs, self._holding(split)], ignore_index=True)
@@ -173,12 +173,12 @@ class MarketReport(Report):
             for row in self.verdicts.to_dict("records")
         ]
         covered = (
-            "paired by seed and by bar. The intervals cover the luck of the seed and of the period"
+            "paired by seed and by bar, with intervals for the luck of the seed and of the period"
             if self.has_seeds
-            else "paired by bar. The intervals cover only the luck of the period"
+            else "paired by bar, with intervals for the luck of the period"
         )
         caption = (
-            f"Differences in the test Sharpe ratio, {covered}. Those of a column hold together at "
+            f"Differences in the test Sharpe ratio, {covered}. The intervals of a column hold together at "
             f"{LEVEL:.0%}. A verdict must also stand up to crashes that the period did not show, "
             "and to interest that cash may have missed. Deflated is the chance that the ratio is "
             f"above the best of the trials, {self.trials:,} in all, with no skill. An edge is "
@@ -218,7 +218,10 @@ class MarketReport(Report):
             yield f"Out of sample, {listed(names)} {relation} {self.base}."
         if len(self.cells) > 1:
             edges = self.verdicts["cell"][self.verdicts["edge"]]
-            yield f"An edge over {HOLDING} is shown for {listed(edges) if len(edges) else 'none'}."
+            if len(edges):
+                yield f"An edge over {HOLDING} is shown for {listed(edges)}."
+            else:
+                yield f"No strategy shows an edge over {HOLDING}."
 
     def _best_strategy(self) -> str:
         """Of all settings, the one that is furthest above its own buy-and-hold."""
