@@ -178,8 +178,9 @@ class MarketReport(Report):
             else "paired by bar, with intervals for the luck of the period"
         )
         caption = (
-            f"Differences in the test Sharpe ratio, {covered}. The intervals of a column hold together at "
-            f"{LEVEL:.0%}. A verdict must also stand up to crashes that the period did not show, "
+            f"Differences in the test Sharpe ratio, {covered}. The intervals of a column hold "
+            f"together at {LEVEL:.0%}. "
+            "A verdict must also stand up to crashes that the period did not show, "
             "and to interest that cash may have missed. Deflated is the chance that the ratio is "
             f"above the best of the trials, {self.trials:,} in all, with no skill. An edge is "
             f"better than {HOLDING}, with that chance at {LEVEL:.0%} or more."
