@@ -30,9 +30,9 @@ def check(report, opening, new_page, overflow):
         box = first.bounding_box()
         assert box["y"] + box["height"] < page.viewport_size["height"]
         assert overflow(page) == 0
-        assert page.locator(".wide, td").evaluate_all(CUT_OFF) == []
         scales = page.locator("img").evaluate_all(SCALES)
         assert scales and min(scales) * TYPE_POINTS * PNG_DPI / 72 >= LEGIBLE_PIXELS
+    assert page.locator(".wide, td").evaluate_all(CUT_OFF) == []  # no table needs scrolling
     return page
 
 
