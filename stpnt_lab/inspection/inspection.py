@@ -20,7 +20,13 @@ from stpnt_lab.experiments.base import Experiment, InspectOptions
 from stpnt_lab.figures import inches, style
 from stpnt_lab.files import remove_outputs, write
 from stpnt_lab.hardware import evaluating
-from stpnt_lab.inspection import attention_figure, gate_figures, measures, ponder_figures
+from stpnt_lab.inspection import (
+    attention_figure,
+    gate_figures,
+    measures,
+    ponder_figures,
+    snapshot_figures,
+)
 from stpnt_lab.inspection.copies import copy_figure, copy_table
 from stpnt_lab.inspection.drawings import Drawing, Drawings
 from stpnt_lab.inspection.page import Pane, write_text_page
@@ -36,7 +42,7 @@ ARRAYS_VERSION = 1
 WEIGHTINGS = ("write_weights", "read_weights")
 OPTIONAL_OUTPUTS = (
     "gates", "attention", "layer-*", "memory-*", "articles", "worth", "difficulty", "heads",
-    "copies",
+    "copies", "training", "training-text",
 )  # fmt: skip
 
 
@@ -108,6 +114,13 @@ class Inspection:
         return measures.head_table(self.arrays)
 
     @cached_property
+    def training(self) -> pd.DataFrame:
+        """Each head's half-life, λ and γ at each snapshot, if the run has `train.snapshots`."""
+        return (
+            snapshot_figures.heads_by_step(self._by_step) if self._has_snapshots else pd.DataFrame()
+        )
+
+    @cached_property
     def token_means(self) -> pd.DataFrame:
         """Each token's mean of each measure, by layer and head."""
         return measures.token_means(self.tokens, self.arrays, measures.least_count(self.tokens))
@@ -165,13 +178,14 @@ class Inspection:
         self._save_arrays(folder / "arrays.npz")
         write_csv(folder / "tokens.csv", self.token_means)
         tables = {"heads": self.heads, "difficulty": self.difficulty, "copies": self.copies}
-        for name, frame in tables.items():
+        for name, frame in (tables | {"training": self.training}).items():
             if len(frame):
                 write_csv(folder / f"{name}.csv", frame)
 
         caption = "Each head's λ or γ is held at its mean, with no retraining."
         shown = self.worth.map(lambda x: f"{x:.4f}" if isinstance(x, float) else x)
-        worth = [Table("worth", "What the gates are worth", caption, shown, self.worth)]
+        best = frozenset({(int(self.worth["loss"].argmin()), 1)} if len(self.worth) else ())
+        worth = [Table("worth", "What the gates are worth", caption, shown, self.worth, best)]
         for table in (worth := worth if len(self.worth) else []):
             table.save(folder)
         untrained = measures.by_layer(self.untrained, "relative_write")
@@ -194,6 +208,16 @@ class Inspection:
     @cached_property
     def _observed(self) -> tuple[Any, Trace]:
         return self.subject.passage.observe(self.model)
+
+    @cached_property
+    def _by_step(self) -> dict[int, measures.Arrays]:
+        run, passage = self.experiment.run, self.subject.passage
+        return snapshot_figures.read_with_snapshots(run, self.model, passage, self.span)
+
+    @property
+    def _has_snapshots(self) -> bool:
+        has_decay = bool(measures.by_layer(self.arrays, "decay"))
+        return has_decay and len(self.experiment.run.snapshot_steps) > 1
 
     @property
     def _ponders(self) -> bool:
@@ -245,6 +269,14 @@ class Inspection:
         if len(self.copies) and span.stop > 1:  # the first token was not predicted from this text
             draw = partial(copy_figure, self.copies, span)
             found["copies"] = Drawing("Where the cache copies from", draw)
+        if self._has_snapshots:
+            found["training"] = Drawing(
+                "The gates during training", lambda: snapshot_figures.curves(self.training)
+            )
+            found["training-text"] = Drawing(
+                "The gates on this text during training",
+                lambda: snapshot_figures.on_the_text(tokens, self._by_step, span),
+            )
         if self._ponders:
             found["difficulty"] = Drawing(
                 "Ponder steps against difficulty",

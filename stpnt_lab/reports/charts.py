@@ -12,14 +12,14 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.ticker import NullLocator, StrMethodFormatter
 
-from stpnt_lab.figures import COLOURS, MARKERS, new_figure, save, style
+from stpnt_lab.figures import COLOURS, MARKERS, WIDTHS, new_figure, save, style
 from stpnt_lab.reports.comparison import Comparison
 from stpnt_lab.reports.tables import summarise
 from stpnt_lab.runs.run import Run
 
 PANELS_ACROSS, MAX_PANELS = 3, 24
 MOST_BARS = 12
-ONE_COLUMN, TWO_COLUMNS = 3.25, 6.75
+ONE_COLUMN, TWO_COLUMNS = WIDTHS["column"], WIDTHS["page"]
 LETTERS_AN_INCH, LINE_HEIGHT = 14, 0.2
 
 

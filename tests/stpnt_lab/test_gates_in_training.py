@@ -117,6 +117,20 @@ def test_snapshots_change_no_weight_and_are_checked(train):
         run.snapshot(4)
 
 
+def test_inspect_draws_the_gates_across_the_snapshots(train):
+    run = train("train.snapshots=2", "train.validations=1")
+    found = stpnt_lab.inspect(run, tokens=100)
+    by_step = found.training.set_index(["step", "head"])
+    windows = 2 * 32 ** ((torch.arange(4) + 0.5) / 4)  # as they are initialised
+    assert by_step["decay"][0].tolist() == pytest.approx((1 - 1 / windows).tolist())
+    assert by_step["gain_spread"][0].max() < 1e-6 < by_step["gain_spread"][12].min()
+    last = found.heads.sort_values("head")["half_life"].tolist()
+    assert by_step["half_life"][12].tolist() == pytest.approx(last)
+    line = found.figures["training"].axes[0].lines[3]
+    assert line.get_xydata()[:, 0].tolist() == [0, 6, 12] and line.get_ydata()[-1] == last[3]
+    assert found.figures["training-text"].axes[0].collections[0].get_array().shape == (3, 64)
+
+
 def test_a_resumed_run_has_the_snapshots_of_an_unbroken_one(train, monkeypatch):
     def step(self, number, *rest, plain=Trainer.step):
         if number == 4:

@@ -1,12 +1,12 @@
 """Each family's reports in Chromium, at a laptop's width and at a phone's."""
 
-import json
 import re
 from pathlib import Path
 
 import pytest
 
 import stpnt_lab
+from stpnt_lab.runs.sweep_folder import SweepFolder
 
 TYPE_POINTS, PNG_DPI, LEGIBLE_PIXELS = 9, 170, 11
 REPORTS = {
@@ -41,13 +41,12 @@ def test_a_report_opens_with_its_finding_and_is_legible(name, released, new_page
     check(stpnt_lab.report(Path("runs", name)), REPORTS[name], new_page, overflow)
 
 
-def test_a_trading_sweep_with_long_names_fits_and_labels_its_values(new_page, overflow):
-    keys = {"task.synthetic": {"bars": 400}, "task.strategy": "forecaster", "task.length": 4}
-    keys |= {"train.max_steps": 2, "train.validations": 1, "model.layers": ["rnn"]}
-    levels = {"<b>" + "long" * 15: {}, "wide": {"model.width": 8}}
-    sweep = {"base": "trading", "set": keys, "grid": {"model": levels}, "seeds": [1], "workers": 1}
-    Path("sweep.yaml").write_text(json.dumps(sweep))
-    stpnt_lab.sweep("sweep.yaml", "out")
+def test_a_trading_sweep_with_long_names_fits_and_labels_its_values(released, new_page, overflow):
+    names = ["<b>" + "long" * 15, "short"]
+    entry = {"stage": "final", "seed": 1, "lr": 0.1, "width": 8}
+    runs = [entry | {"cell": {"model": x}, "folder": "../runs/trading-5267b1f1"} for x in names]
+    manifest = {"name": "market", "axes": {"model": names}, "baseline": None, "spec": {}}
+    SweepFolder("out").write_manifest(manifest | {"runs": runs})
     opening = r"did best against buy-and-hold, .* is not clear \(under 3 seeds\)"
     phone = check(stpnt_lab.report("out"), opening, new_page, overflow)
     best = phone.locator("td:has(strong)").first
