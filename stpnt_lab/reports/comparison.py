@@ -9,12 +9,11 @@ from typing import Any, ClassVar
 
 import pandas as pd
 
-from stpnt_lab.reports.tables import Table, best_of, places_in, spread, summarise
+from stpnt_lab.reports.tables import Table, best_of, places_in, spread, summarise, with_intervals
 from stpnt_lab.runs.results import LOSS, Metric
 from stpnt_lab.runs.sweep_folder import SweepFolder, listing, table
 
 SPLITS = {"test": "Test", "valid": "Validation"}
-INTERVALS = "Means over n seeds, with Student's 95% intervals."
 FACTS = (
     "data",
     "tokenizer",
@@ -80,6 +79,10 @@ class Comparison:
         """The metric to compare these runs by."""
         return metric
 
+    def labelled(self, runs: pd.DataFrame) -> pd.DataFrame:
+        """With whatever must be said in `row` wherever one of its scores is given."""
+        return runs
+
     def is_difficulty(self, axis: str) -> bool:
         """Whether scores on different data may be joined by a line along this axis."""
         return False
@@ -105,11 +108,10 @@ class Comparison:
         higher_is_better: bool | Mapping[str, bool] | None = None,
     ) -> Table:  # fmt: skip
         """The best of a column is marked if `value` is a split's score, or is given a direction."""
-        summary = summarise(runs, ["row", "column"], value)
+        summary = summarise(self.labelled(runs), ["row", "column"], value)
         digits = self.metric.digits if digits is None else digits
         shown = spread(summary, self.first_axis, digits, sign)
-        if (summary["seeds"] > 1).any():
-            caption = f"{caption} {INTERVALS}".strip()
+        caption = with_intervals(caption, summary)
         if higher_is_better is None:
             higher_is_better = self.metric.higher_is_better if value in SPLITS else {}
         if isinstance(higher_is_better, bool):

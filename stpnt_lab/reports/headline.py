@@ -44,7 +44,7 @@ class Contest:
     """The rows of one column, which share their data, from the best mean to the worst."""
 
     def __init__(self, comparison: Comparison, column: str) -> None:
-        runs = comparison.with_reference()
+        runs = comparison.labelled(comparison.with_reference())
         runs = runs[runs["column"] == column].astype({"test": float})
         is_reference = runs["row"] == comparison.REFERENCE_ROW
         self.runs, self.reference = runs[~is_reference], runs[is_reference].dropna(subset="test")
@@ -180,7 +180,8 @@ def _lone_run(comparison: Comparison, contests: list[Contest]) -> str:
     if not contests:
         return f"This run has no test score. {run['error'] or ''}".strip()
     words = contests[0].words
-    text = f"This run has a test {words.name} of {words.score(run['test'])}"
+    label = contests[0].means.index[0].removeprefix(run["row"])  # such as " [neural cache]"
+    text = f"This run{label} has a test {words.name} of {words.score(run['test'])}"
     for name, score in contests[0].reference[["row", "test"]].to_numpy():
         text += f", against {words.score(score)} for the {name}"
     return f"{text}. It is a single model; a sweep shows whether another is better."

@@ -48,18 +48,21 @@ class Report(Comparison):
         return page
 
 
+def _has_one_score(table: Table) -> bool:
+    """Its only column is named after the score, as its title is."""
+    _, *columns = table.shown.columns
+    return len(columns) == 1 and table.title.casefold().endswith(columns[0].casefold())
+
+
 def _label(table: Table) -> str:
     remark = table.caption[:1].lower() + table.caption[1:].removesuffix(".")
     return f"{table.title} ({remark})" if remark else table.title
 
 
 def _joined(tables: list[Table]) -> list[Table]:
-    """A lone run's tables of a single column are the lines of one table on its page."""
-    lines = [
-        {"score": _label(table)} | dict(table.shown.to_numpy())
-        for table in tables
-        if len(table.shown.columns) == 2
-    ]
+    """A lone run's tables of a single score are the lines of one table on its page."""
+    single = [x for x in tables if _has_one_score(x)]
+    lines = [{"score": _label(table)} | dict(table.shown.to_numpy()) for table in single]
     shown = pd.DataFrame(lines).fillna("")
-    others = [table for table in tables if len(table.shown.columns) != 2]
+    others = [table for table in tables if not _has_one_score(table)]
     return [Table("scores", "Scores", "", shown, shown), *others]

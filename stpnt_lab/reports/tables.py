@@ -11,6 +11,8 @@ from stpnt_lab.files import write
 from stpnt_lab.pages import write_csv
 from stpnt_lab.reports.latex import latex_table
 
+INTERVALS = "Means over n seeds, with Student's 95% intervals."
+
 type Places = frozenset[tuple[int, int]]
 """Of cells in a table, as (row, column)."""
 
@@ -88,6 +90,11 @@ def summarise(runs: pd.DataFrame, by: list[str], value: str) -> pd.DataFrame:
 
     rows = [dict(zip(by, key, strict=True)) | summary(g) for key, g in runs.groupby(by, sort=False)]
     return pd.DataFrame(rows, columns=[*by, "mean", "interval", "seeds", "absent"])
+
+
+def with_intervals(caption: str, summary: pd.DataFrame) -> str:
+    """The caption, and what the means and intervals are if the summary has any."""
+    return f"{caption} {INTERVALS}".strip() if (summary["seeds"] > 1).any() else caption
 
 
 def spread(summary: pd.DataFrame, corner: str, digits: int, sign: str = "") -> pd.DataFrame:

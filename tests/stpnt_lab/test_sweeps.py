@@ -158,9 +158,8 @@ def test_state_size_is_a_line_only_along_an_axis_that_changes_it(config, in_this
     stpnt_lab.sweep(
         {"base": str(config), "seeds": [1], "set": {"train.max_steps": 1}, "grid": grid}, "out"
     )
-    figure = {name: figure for name, _, figure in Report(Path("out"), LOSS).charts()}[
-        "by-state-size"
-    ]
+    drawings = {name: draw for name, _, draw in Report(Path("out"), LOSS).charts()}
+    figure = drawings["by-state-size"](6.75)
     assert [axes.get_title() for axes in figure.axes] == ["model.mlp_ratio=0", "model.mlp_ratio=1"]
 
 

@@ -2,16 +2,19 @@
 
 import math
 from collections.abc import Iterator, Sequence
+from functools import partial
+from typing import Any
 
 import pandas as pd
+from matplotlib.figure import Figure
 from matplotlib.ticker import NullLocator, StrMethodFormatter
 
 from stpnt_lab.experiments.text.measures import what_is_lost
 from stpnt_lab.experiments.text.scorings import Scoring
 from stpnt_lab.figures import COLOURS, MARKERS, new_figure
-from stpnt_lab.reports.charts import MAX_PANELS, Chart
-from stpnt_lab.reports.comparison import INTERVALS, SPLITS
-from stpnt_lab.reports.tables import Table, spread, summarise
+from stpnt_lab.reports.charts import MAX_PANELS, Chart, legend_below
+from stpnt_lab.reports.comparison import SPLITS
+from stpnt_lab.reports.tables import Table, best_of, spread, summarise, with_intervals
 from tasks.positions import position_groups
 
 MEASURES = {
@@ -35,17 +38,28 @@ def measure_table(scorings: Sequence[Scoring], split: str) -> Iterator[Table]:
     runs = pd.DataFrame(rows).assign(status="finished", column="")
     runs["row"] = runs.groupby(LABELS, sort=False).ngroup()
     shown, numbers = runs.drop_duplicates("row")[LABELS].reset_index(drop=True), []
+    best: set[tuple[int, int]] = set()
     for key, (name, digits) in MEASURES.items():
         summary = summarise(runs, ["row", "column"], key)
         cells = spread(summary, "row", digits)[""]
         shown[name] = cells.mask(summary["mean"] > LONGEST_NUMBER, "over a billion")
+        rivals = shown["text"] + (shown["tokenizer"] if key == "perplexity" else "")
+        is_best = best_of(-summary["mean"], rivals, digits) & (summary["mean"] <= LONGEST_NUMBER)
+        best |= {(row, len(shown.columns) - 1) for row in shown.index[is_best]}
         numbers.append(shown[LABELS].assign(measure=key).join(summary.iloc[:, 2:]))
     caption = (
         "Word perplexity and bits per byte compare across tokenizers, on the same text. "
-        f"Token perplexity does not. {INTERVALS}"
+        "Token perplexity does not."
     )
     title = f"{SPLITS[split]} scores for each token, word and byte"
-    yield Table(f"{split}-measures", title, caption, shown, pd.concat(numbers))
+    yield Table(
+        f"{split}-measures",
+        title,
+        with_intervals(caption, summary),
+        shown,
+        pd.concat(numbers),
+        frozenset(best),
+    )
 
 
 def _labels(scoring: Scoring, split: str) -> dict[str, str]:
@@ -88,23 +102,30 @@ def position_table(points: pd.DataFrame, split: str) -> Table:
     turned = turned.sort_values(["first", "last"], kind="stable")
     summary = summarise(turned, ["row", "column", "tokens"], "loss")
     shown = spread(summary, "position", 4)
-    caption = f"In nats. A position counts the tokens read since the state was empty. {INTERVALS}"
+    caption = "In nats. A position counts the tokens read since the state was empty."
     title = f"{SPLITS[split]} loss by position in the context"
-    return Table(f"{split}-positions", title, caption, shown, summary)
+    return Table(f"{split}-positions", title, with_intervals(caption, summary), shown, summary)
 
 
 def position_chart(points: pd.DataFrame, split: str) -> Chart:
     """The band is over seeds. Each group stands at the geometric mean of its positions' range."""
     summary = summarise(points, ["panel", "row", "first", "last"], "loss")
     summary["x"] = (summary["first"] * summary["last"]).map(math.sqrt)
+    return "by-position", "Loss by position in the context", partial(_draw, summary, split)
+
+
+def _draw(summary: pd.DataFrame, split: str, width: float) -> Figure:
     panels = list(summary.groupby("panel", sort=False))[:MAX_PANELS]
-    figure = new_figure(8.5, 0.2 + 3 * len(panels))
+    figure = new_figure(width, (1.8 + width / 5) * len(panels))
+    rows: list[str] = list(summary["row"].unique())
+    handles: dict[str, Any] = {}
     for place, (name, panel) in enumerate(panels, 1):
         axes = figure.add_subplot(len(panels), 1, place)
-        for n, (row, line) in enumerate(panel.groupby("row", sort=False)):
+        for row, line in panel.groupby("row", sort=False):
+            n = rows.index(row)
             x, mean, colour = line["x"], line["mean"], COLOURS[n % len(COLOURS)]
             marker = MARKERS[(n + n // len(MARKERS)) % len(MARKERS)]
-            axes.plot(x, mean, color=colour, marker=marker, markersize=4, label=f" {row}")
+            (handles[row],) = axes.plot(x, mean, color=colour, marker=marker, markersize=4)
             band = mean - line["interval"], mean + line["interval"]
             axes.fill_between(x, *band, color=colour, alpha=0.12, linewidth=0)
         axes.set_xscale("log", base=2)
@@ -113,5 +134,5 @@ def position_chart(points: pd.DataFrame, split: str) -> Chart:
         axes.set(title=name, xlabel="position in the context (tokens)")
         axes.set_ylabel(f"{SPLITS[split].lower()} loss (nats)")
         axes.grid(axis="y", alpha=0.25)
-        axes.legend(loc="upper left", bbox_to_anchor=(1, 1))
-    return "by-position", "Loss by position in the context", figure
+    legend_below(figure, list(handles.values()), list(handles))
+    return figure

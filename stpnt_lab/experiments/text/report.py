@@ -2,7 +2,6 @@
 
 from collections.abc import Iterator
 from pathlib import Path
-from typing import Any
 
 import pandas as pd
 
@@ -53,12 +52,12 @@ class TextReport(Report):
             if len(points):
                 yield measure_tables.position_table(points, split)
 
-    def table(self, name: str, title: str, runs: pd.DataFrame, value: str, **options: Any) -> Table:
+    def labelled(self, runs: pd.DataFrame) -> pd.DataFrame:
         """Each row names the caches and the dynamic evaluation that it used."""
         if "adaptations" in runs:
             used = runs.groupby("cell")["adaptations"].transform("first").fillna("").astype(str)
             runs = runs.assign(row=runs["row"].mask(used != "", runs["row"] + " [" + used + "]"))
-        return super().table(name, title, runs, value, **options)
+        return runs
 
     def charts(self) -> Iterator[Chart]:
         yield from super().charts()
