@@ -42,7 +42,8 @@ class DynamicModel:
         for part in self.model.modules():
             if isinstance(part, nn.RNNBase):  # cuDNN has no backward pass in evaluation mode
                 part.train().dropout = 0
-        self.segment, self.weights = segment, list(self.model.parameters())
+        self.segment = segment
+        self.weights: list[Tensor] = list(self.model.parameters())
         self.stored = [weight.detach() for weight in model.parameters()]
         self.relative_rms = [torch.ones_like(weight) for weight in self.stored]
         self.restart(Rates())

@@ -144,6 +144,11 @@ def test_settings_that_cannot_work_are_refused(keys, message, train):
         train(*keys)
 
 
+def test_a_learning_rate_that_diverges_gives_no_score(base):
+    with pytest.raises(UserError, match="dynamic evaluation diverged"):
+        stpnt_lab.evaluate(base, ["eval.dynamic=true", *RATES, "eval.dynamic_lr=1e20"])
+
+
 def test_a_toy_task_takes_none_of_them():
     with pytest.raises(UserError, match="cache is for text"):
         stpnt_lab.train("art", [CACHE])

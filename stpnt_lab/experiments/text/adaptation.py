@@ -16,7 +16,7 @@ from stpnt.dynamic import Rates
 from stpnt.protocols import Scores
 from stpnt_lab.config.schema import Config, EvalConfig
 from stpnt_lab.hardware import evaluating
-from stpnt_lab.messages import note
+from stpnt_lab.messages import UserError, note
 from stpnt_lab.runs.results import Results
 from stpnt_lab.training.learner import Evaluate
 from stpnt_lab.training.trainer import Trainer
@@ -76,6 +76,16 @@ class Adapted:
 
     def score(self, tokens: Tokens) -> Scores:
         """Each text begins from the stored weights."""
+        scores = self._score(tokens)
+        if "dynamic" in self.settings and not math.isfinite(scores["loss"]):
+            raise UserError(
+                f"dynamic evaluation diverged at the learning rate {self.rates.lr:.3g}. The stored "
+                "weights are untouched: use `stpnt evaluate` with a lower eval.dynamic_lr, or with "
+                "more eval.dynamic_tokens to tune it on"
+            )
+        return scores
+
+    def _score(self, tokens: Tokens) -> Scores:
         is_dynamic = isinstance(self.scorer, DynamicModel)
         if is_dynamic:
             self.scorer.restart(self.rates)
@@ -106,7 +116,7 @@ class Adapted:
 
         def loss_at(rates: Rates) -> float:
             self.rates = rates
-            scores = self.score(tokens)
+            scores = self._score(tokens)
             said = ", ".join(f"{name} {value:.3g}" for name, value in rates._asdict().items())
             note(f"Dynamic evaluation with {said}: validation loss {scores['loss']:.4f}")
             return float(scores["loss"]) if math.isfinite(scores["loss"]) else math.inf
