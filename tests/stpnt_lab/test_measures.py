@@ -66,6 +66,14 @@ def test_scores_are_divided_by_the_size_of_the_original_text(train, capsys):
     with pytest.raises(SystemExit):
         main(["evaluate", str(run.folder)])
     assert "15 bytes; not comparable, as the tokens lose 33.3% of" in capsys.readouterr().out
+    table = stpnt_lab.report(run).with_name("test-measures.md").read_text("utf-8")
+    assert "word (not comparable, as the tokens lose 33.3% of the words)" in table
+
+
+def test_a_table_says_which_cache_a_row_used(train):
+    run = train("eval.cache=8", "train.max_steps=1")
+    table = stpnt_lab.report(run).with_name("test.tex").read_text("utf-8")
+    assert "run {[}neural cache of 8{]} &" in table
 
 
 def test_a_limit_on_tokens_limits_the_text_that_is_measured(monkeypatch):

@@ -103,6 +103,8 @@ def test_saved_scores_are_rows_of_the_report(gpt2, trained_run, capsys):
     assert list(table["protocol"]) == ["carried", "reset every 12", "reset every 12"]
     assert list(table["seeds"]) == [1, 1, 1]
     assert "carried, neural cache of 8" in Path("run/report/valid-measures.md").read_text("utf-8")
+    lengths = pd.read_csv("run/report/test-lengths.csv").set_index("column")["seeds"]
+    assert lengths.to_dict() == {"reset every 12": 1, "carried, neural cache of 8": 0}
     positions = pd.read_csv("run/report/test-positions.csv").query("row == '9 to 12'")
     assert list(positions["mean"]) == pytest.approx(
         [x["test"]["loss_at_9_to_12"] for x in scored[1:]]

@@ -18,7 +18,7 @@ from stpnt_lab.experiments.text import adaptation
 from stpnt_lab.experiments.text.corpus import Corpus, load_corpus
 from stpnt_lab.experiments.text.measures import position_lines, size_lines
 from stpnt_lab.experiments.text.overlap import describe_overlap
-from stpnt_lab.experiments.text.scored_files import scored_text, scored_tokens
+from stpnt_lab.experiments.text.scored_files import scored_text, scored_tokens, tokens_of
 from stpnt_lab.experiments.text.settings import TextSettings
 from stpnt_lab.experiments.text.validation_sample import sample_of, sample_size
 from stpnt_lab.experiments.tokens import build_token_model
@@ -251,8 +251,8 @@ class TextExperiment(Experiment):
 
     def score_file(self, file: Path, keys: Sequence[str]) -> Scores:
         self._note_idle_length(keys)
-        tokens = scored_tokens(file, self.tokenizer, self.settings, keys)
-        size = scored_text(file, self.tokenizer, self.settings, keys).size(self.tokenizer)
+        text = scored_text(file, self.tokenizer, self.settings, keys)
+        tokens, size = tokens_of(text, self.tokenizer, file), text.size(self.tokenizer)
         if self.is_adapted:  # fitted on the run's own validation text
             adapted = self._adapted(self.load_model())
             return size.added_to(adapted.score(tokens)) | adapted.results

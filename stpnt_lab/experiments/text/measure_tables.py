@@ -10,7 +10,7 @@ from matplotlib.figure import Figure
 from matplotlib.ticker import NullLocator, StrMethodFormatter
 
 from stpnt_lab.experiments.text.measures import what_is_lost
-from stpnt_lab.experiments.text.scorings import Scoring
+from stpnt_lab.experiments.text.scorings import Scoring, adaptations
 from stpnt_lab.figures import COLOURS, MARKERS, new_figure
 from stpnt_lab.reports.charts import MAX_PANELS, Chart, legend_below
 from stpnt_lab.reports.comparison import SPLITS
@@ -81,6 +81,7 @@ def by_position(scorings: Sequence[Scoring], split: str) -> pd.DataFrame:
     rows = [
         {
             "panel": f"{scoring.results['protocol']['tokenizer']}, {scores['tokens']:,} tokens",
+            "model": (scoring.name, *adaptations(scoring.results["protocol"])),
             "row": f"{scoring.name}, {scoring.protocol}",
             "column": group.label,
             "status": "finished",
@@ -108,9 +109,11 @@ def position_table(points: pd.DataFrame, split: str) -> Table:
 
 
 def position_chart(points: pd.DataFrame, split: str) -> Chart:
-    """The band is over seeds. Each group stands at the geometric mean of its positions' range."""
-    summary = summarise(points, ["panel", "row", "first", "last"], "loss")
-    summary["x"] = (summary["first"] * summary["last"]).map(math.sqrt)
+    """Each model's longest context only, with a band over seeds."""
+    reach = points.groupby(["panel", "row"])["last"].transform("max")
+    longest = reach.groupby([points["panel"], points["model"]]).transform("max")
+    summary = summarise(points[reach == longest], ["panel", "row", "first", "last"], "loss")
+    summary["x"] = (summary["first"] * summary["last"]).map(math.sqrt)  # a group's middle
     return "by-position", "Loss by position in the context", partial(_draw, summary, split)
 
 

@@ -36,7 +36,7 @@ class TextReport(Report):
         self.runs["windows"] = protocols.map(describe_windows)
         self.runs["adaptations"] = protocols.map(lambda x: ", ".join(adaptations(x)))
         self._flag_mixed_protocols()
-        self.scorings = list(scorings(self.finished))
+        self.scorings = scorings(self.finished)
         self.positions = {x: measure_tables.by_position(self.scorings, x) for x in SPLITS}
 
     def suited(self, metric: Metric, runs: pd.DataFrame) -> Metric:
@@ -83,8 +83,10 @@ class TextReport(Report):
     def _lengths(self) -> Iterator[Table]:
         rows = []
         for run in self.finished.to_dict("records"):
+            # A further scoring may have had only one split, and must not borrow the other.
+            facts = {key: x for key, x in run.items() if not key.startswith(("valid_", "test_"))}
             for scoring in further_scorings(Run(run["folder"]), run["cell"]):
-                rows.append(run | scores_of(scoring.results) | {"group": scoring.protocol})
+                rows.append(facts | scores_of(scoring.results) | {"group": scoring.protocol})
         if rows:
             runs = self.scored(self.with_absent(rows))
             runs["adaptations"] = ""  # the columns name them

@@ -16,8 +16,11 @@ from tasks.tokenizer import Tokenizer
 def scored_tokens(
     file: Path, tokenizer: Tokenizer, task: TextSettings, overridden: Sequence[str]
 ) -> Tokens:
-    tokens = scored_text(file, tokenizer, task, overridden).tokens(tokenizer)
-    if not len(tokens):
+    return tokens_of(scored_text(file, tokenizer, task, overridden), tokenizer, file)
+
+
+def tokens_of(text: OriginalText, tokenizer: Tokenizer, file: Path) -> Tokens:
+    if not len(tokens := text.tokens(tokenizer)):
         raise UserError(f"{file} has no tokens")
     return tokens
 

@@ -63,7 +63,7 @@ def describe_windows(protocol: Results) -> str:
     if protocol["carry_state"]:
         return "carried"
     if stride := protocol.get("stride"):
-        return f"windows of {protocol['length']}, {stride} apart"
+        return f"reset for windows of {protocol['length']}, {stride} apart"
     return f"reset every {protocol['length']}"
 
 

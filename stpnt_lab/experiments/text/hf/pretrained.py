@@ -70,7 +70,7 @@ def evaluate_pretrained(
         results["fingerprints"] = {"data": experiment.fingerprint}
     return results | {
         "model": str(model),
-        "revision": getattr(scorer.model.config, "_commit_hash", None),
+        "revision": scorer.revision,
         "parameters": sum(parameter.numel() for parameter in scorer.parameters()),
         "protocol": protocol | {"precision": "float32"},
     }

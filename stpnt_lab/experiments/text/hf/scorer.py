@@ -1,9 +1,11 @@
-"""A pretrained model of transformers, with the two members that our scoring loop uses."""
+"""A pretrained model of transformers, with the members that our scoring loop uses."""
 
 from itertools import pairwise
+from pathlib import Path
 from typing import Any
 
 import torch
+from huggingface_hub import try_to_load_from_cache
 from torch import Tensor, nn
 from transformers import AutoModelForCausalLM, AutoTokenizer
 
@@ -36,6 +38,7 @@ class PretrainedScorer(nn.Module):
         if self._sees_ahead():
             raise UserError(f"{name} sees the tokens that it is to predict, as BERT does")
         self.tokenizer = _as_ours(theirs, name)
+        self.revision = _revision(name)
 
     @property
     def head(self) -> Tensor:
@@ -73,6 +76,12 @@ class PretrainedScorer(nn.Module):
         texts = [torch.tensor([[3, x]], device=self.head.device) for x in (last, last + 1)]
         one, other = (self._logits(text)[0, 0] for text in texts)
         return not torch.allclose(one, other, rtol=1e-5, atol=1e-5)
+
+
+def _revision(name: str) -> str | None:
+    """The commit that was loaded from the hub, which names its folder in the cache."""
+    file = None if Path(name).is_dir() else try_to_load_from_cache(name, "config.json")
+    return Path(file).parent.name if isinstance(file, str) else None
 
 
 def _as_ours(theirs: Any, name: str) -> Tokenizer:
