@@ -17,7 +17,7 @@ from stpnt.replay import Replay
 class Rates(NamedTuple):
     """The settings of dynamic evaluation. Each holds for a weight of average RMS gradient."""
 
-    lr: float = 0.05
+    lr: float = 0.1
     decay: float = 0.002
     """The share of the way back to the stored weight that is taken at each step."""
     damping: float = 0.3

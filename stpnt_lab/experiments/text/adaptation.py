@@ -26,7 +26,7 @@ MOST_FITTED = 2**16  # validation tokens that a cache's two settings are fitted 
 RMS_BATCHES, RMS_TOKENS = 32, 1024
 SEGMENTS_A_CALL = 128
 # The search multiplies or divides one rate at a time by these.
-FACTORS = {"lr": 3.0, "damping": 9.0, "decay": 4.0}
+FACTORS = {"lr": 3.0, "damping": 3.0, "decay": 4.0}
 MOST_MOVES, LEAST_GAIN = 6, 1e-4
 
 
