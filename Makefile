@@ -67,6 +67,7 @@ bench: $(READY)
 	$(PY) -m benchmarks.market
 	$(PY) -m benchmarks.tokenizing
 	$(PY) -m benchmarks.boundaries
+	$(PY) -m benchmarks.gate_logging
 	$(PY) -m benchmarks.wide
 	$(PY) -m benchmarks.commands
 	$(PY) -m benchmarks.race war-and-peace

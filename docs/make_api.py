@@ -20,7 +20,7 @@ RETURNED = {
 }
 # A class shows its members that have a docstring, unless it is listed here.
 MEMBERS = {
-    "Run": "status results curves evaluations settings weights",
+    "Run": "status results curves evaluations settings weights snapshot_steps snapshot",
     "Experiment": "Settings metric criterion fingerprint task build_model learner folds "
     "save_assets summary inspect report",
     "TaskSettings": "check window",

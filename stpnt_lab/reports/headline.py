@@ -48,6 +48,8 @@ class Contest:
         runs = runs[runs["column"] == column].astype({"test": float})
         is_reference = runs["row"] == comparison.REFERENCE_ROW
         self.runs, self.reference = runs[~is_reference], runs[is_reference].dropna(subset="test")
+        if "." in (key := comparison.first_axis):  # "4 is best" would say nothing
+            self.runs = self.runs.assign(row=f"{key}=" + self.runs["row"])
         self.words, self.setting = Wording(comparison.metric), runs["setting"].iloc[0]
         # Such as "[rows differ: ...]", or the data that a divided column stands for.
         self.flags = column.removeprefix(self.setting or comparison.metric.name).strip()

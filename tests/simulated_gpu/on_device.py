@@ -121,6 +121,16 @@ def test_only_a_layer_that_ponders_reads_back_in_a_step(layer, kernels):
     assert len(reads) == (8 * 3 if ponders else 0)  # whether to halt, at each step of each token
 
 
+def test_the_gates_and_the_gradient_norm_are_read_back_only_at_a_log():
+    trainer = trainer_for("quickstart", [*TEXT, "train.clip=null"], GpuPath())
+    simulator.counts.reads.clear()
+    trainer.step(trainer.log_every - 1, 0.01)
+    assert simulator.counts.reads == []
+    trainer.recent()
+    assert trainer.diagnostics()["gradient_norm"] > 0 and len(trainer.gates["1.half_life"]) == 2
+    assert len(simulator.counts.reads) == 3  # the loss, all the gates, and the norm
+
+
 @pytest.mark.parametrize("frozen", [False, True])
 def test_a_step_with_a_cache_reads_nothing_back(frozen):
     keys = [*TEXT, "model.cache=12", "model.cache_gate=stpnt-lstm", "train.sampled_words=2"]

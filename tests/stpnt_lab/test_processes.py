@@ -9,6 +9,7 @@ from pathlib import Path
 
 import pytest
 import torch
+from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 
 from stpnt_lab import Run, UserError
 from stpnt_lab.messages import Interrupted
@@ -92,3 +93,7 @@ def test_a_run_stopped_on_one_process_resumes_on_two_machines(config, train, mon
 
     assert Run("run").results["train"]["world_size"] == 2
     assert_same_run(Run("run"), train(*SETTINGS, out="alone"))
+    logs = [EventAccumulator(str(Run(name).events)).Reload() for name in ("run", "alone")]
+    for tag in ("half_life/layer_0/head_3", "gain/layer_0/head_0", "train/gradient_norm"):
+        ours, theirs = ({x.step: x.value for x in log.Scalars(tag)}[10] for log in logs)
+        assert ours == pytest.approx(theirs, rel=1e-4)
