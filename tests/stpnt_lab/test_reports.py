@@ -161,6 +161,16 @@ def test_tables_compile_and_fit_their_page():
     assert not re.search("Overfull|Missing character", Path("paper.log").read_text("latin-1"))
 
 
+def test_a_tokenizer_that_loses_text_is_never_the_best(trained_run):
+    make_sweep(trained_run, {"a": [1.0], "b": [1.0], "c": [1.0]})
+    for n, (bits, lost) in enumerate([(1.0, 0.1), (3.0, 0), (2.0, 0)]):
+        results = (run := Run(f"sweep/{n}-0")).results
+        results["test"] |= {"bits_per_byte": bits, "lossless": not lost, "lost_share": lost}
+        run.write_results(results)
+    latex = stpnt_lab.report("sweep").with_name("test-measures.tex").read_text("utf-8")
+    assert re.findall(r"boldmath (\d\.\d{4})\}", latex) == ["2.0000"]
+
+
 def test_different_data_never_shares_a_column_or_a_pair(trained_run):
     losses = {"a": [1.0, 2.0], "b": [3.0, 9.0]}
     folder = make_sweep(trained_run, losses, lambda *run: "other" if run == ("b", 1) else "usual")

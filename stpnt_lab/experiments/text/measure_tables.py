@@ -29,7 +29,8 @@ LONGEST_NUMBER = 1e9
 def measure_table(scorings: Sequence[Scoring], split: str) -> Iterator[Table]:
     """Nothing, if all the scores are from before these measures."""
     rows = [
-        _labels(scoring, split) | {key: scoring.results[split][key] for key in MEASURES}
+        _labels(scoring, split)
+        | {key: scoring.results[split][key] for key in (*MEASURES, "lossless")}
         for scoring in scorings
         if "bits_per_byte" in scoring.results.get(split, {})
     ]
@@ -38,13 +39,14 @@ def measure_table(scorings: Sequence[Scoring], split: str) -> Iterator[Table]:
     runs = pd.DataFrame(rows).assign(status="finished", column="")
     runs["row"] = runs.groupby(LABELS, sort=False).ngroup()
     shown, numbers = runs.drop_duplicates("row")[LABELS].reset_index(drop=True), []
+    is_lossless = runs.groupby("row")["lossless"].all()
     best: set[tuple[int, int]] = set()
     for key, (name, digits) in MEASURES.items():
         summary = summarise(runs, ["row", "column"], key)
         cells = spread(summary, "row", digits)[""]
         shown[name] = cells.mask(summary["mean"] > LONGEST_NUMBER, "over a billion")
-        rivals = shown["text"] + (shown["tokenizer"] if key == "perplexity" else "")
-        is_best = best_of(-summary["mean"], rivals, digits) & (summary["mean"] <= LONGEST_NUMBER)
+        compares = is_lossless & (summary["mean"] <= LONGEST_NUMBER) & (key != "perplexity")
+        is_best = best_of(-summary["mean"].where(compares), shown["text"], digits)
         best |= {(row, len(shown.columns) - 1) for row in shown.index[is_best]}
         numbers.append(shown[LABELS].assign(measure=key).join(summary.iloc[:, 2:]))
     caption = (
