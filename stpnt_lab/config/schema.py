@@ -163,7 +163,6 @@ class EvalConfig(Section):
     stride: Length | None = None
     batch_size: Length | None = None
     carry_state: bool | None = None
-    test: bool = True
     cache: Length | None = None
     dynamic: bool = False
     dynamic_segment: Length = 32
@@ -221,8 +220,6 @@ class TaskSettings(Section):
         for key in TEXT_KEYS:
             if config.value_of(key):
                 raise ValueError(f"{key} is for text")
-        if not config.eval.test:
-            raise ValueError("eval.test is for text")
 
     def window(self, config: "Config") -> int:
         """The steps that a model reads from an empty state in training."""

@@ -132,16 +132,9 @@ def test_the_search_finds_the_rates_of_a_bowl_from_a_start_that_diverges():
     assert found == pytest.approx((1e-4, 0.03, 5), rel=0.3)
 
 
-@pytest.mark.parametrize(
-    ("keys", "message"),
-    [
-        (["train.only_cache=true", CACHE], "a trained run to add it to"),
-        (["eval.test=false"], "is for `stpnt evaluate`"),
-    ],
-)
-def test_settings_that_cannot_work_are_refused(keys, message, train):
-    with pytest.raises(UserError, match=message):
-        train(*keys)
+def test_a_cache_cannot_be_trained_alone_without_a_trained_run(train):
+    with pytest.raises(UserError, match="a trained run to add it to"):
+        train("train.only_cache=true", CACHE)
 
 
 def test_a_learning_rate_that_diverges_gives_no_score(base):

@@ -124,10 +124,6 @@ class TextExperiment(Experiment):
                 "the training data is too short for one batch of train.batch_size × task.length = "
                 f"{self.config.train.batch_size} × {self.settings.length} tokens"
             )
-        if not self.config.eval.test:
-            raise UserError(
-                "eval.test=false is for `stpnt evaluate`: a run always ends with a test"
-            )
         if not self.config.model.bare:
             cast(LanguageModel, model).head_bias.data = self.task.log_frequencies()
         if self.parent and self.config.model.cache:  # the cache may be new
@@ -163,7 +159,6 @@ class TextExperiment(Experiment):
 
     def held_out_scores(self, model: nn.Module, splits: Sequence[Split] = SPLITS) -> Results:
         adapted = self._adapted(model)
-        splits = [split for split in splits if split != "test" or self.config.eval.test]
         tokens, sizes = self.corpus.splits, self.corpus.sizes
         return {x: sizes[x].added_to(adapted.score(tokens[x])) for x in splits} | adapted.results
 
