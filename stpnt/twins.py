@@ -163,7 +163,8 @@ def agrees(
         differentiates = gradients and scale == 1  # at the others, rounding can swamp a gradient
         for x in inputs:
             x.requires_grad_(differentiates)
-        outputs = tensors(comparable(function(*arguments), *arguments))
+        with torch.set_grad_enabled(gradients):
+            outputs = tensors(comparable(function(*arguments), *arguments))
         return outputs + gradients_of(outputs, inputs, draw) if differentiates else outputs
 
     def trial() -> Iterator[tuple[object, object]]:

@@ -74,11 +74,15 @@ def is_plain(*tensors: Tensor) -> bool:
 
 
 def undispatched[T](operator: Callable[..., T], body: Callable[..., T]) -> Callable[..., T]:
-    """`operator`, or where nothing records the call its `body`, which starts much sooner."""
+    """`operator`, or where nothing records the call its `body`, which starts much sooner.
 
-    def call(*tensors: Tensor) -> T:
-        is_recorded = torch.is_grad_enabled() or not is_plain(*tensors)
-        return (operator if is_recorded else body)(*tensors)
+    The first call of any operator also imports the compiler, which takes about a second.
+    """
+
+    def call(*tensors: Tensor | None) -> T:
+        given = [x for x in tensors if x is not None]
+        is_recorded = torch.is_grad_enabled() or not is_plain(*given)
+        return (operator if is_recorded or not given[0].is_cpu else body)(*tensors)
 
     return call
 

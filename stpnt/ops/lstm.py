@@ -14,7 +14,7 @@ from numba import prange
 from torch import Tensor
 
 from stpnt.ops.context import Context
-from stpnt.ops.jit import Array, Index, Kernel, blank, inlined, launch
+from stpnt.ops.jit import Array, Index, Kernel, blank, cpu_operator, inlined, launch, undispatched
 from stpnt.ops.simd import Row, full_like, load, sigmoid, store, tanh
 from stpnt.ops.target import even_tile
 
@@ -117,8 +117,7 @@ def _variant(weight: Tensor, marks: Tensor | None) -> tuple[tuple[int, int], Ten
     return (weight.shape[1], int(marks is not None)), weight if marks is None else marks
 
 
-@torch.library.custom_op("stpnt::lstm", mutates_args=(), device_types="cpu")
-def scan(
+def _scan(
     drive: Tensor, weight: Tensor, h: Tensor, c: Tensor, marks: Tensor | None
 ) -> tuple[Tensor, Tensor, Tensor]:
     hidden, cells, gates = blank_scan(drive, weight)
@@ -154,9 +153,11 @@ def _backward(
     return ddrive, ddrive.flatten(0, 1).T @ seen.flatten(0, 1), dh, dc, None
 
 
-scan.register_fake(blank_scan)
+operator = cpu_operator("stpnt::lstm", _scan)
+scan = undispatched(operator, _scan)
+operator.register_fake(blank_scan)
 scan_backward.register_fake(lambda _, cells, gates, *rest: blank(gates, cells[:, 0], cells[:, 0]))
-scan.register_autograd(_backward, setup_context=_save)
+operator.register_autograd(_backward, setup_context=_save)
 
 
 def _marks(drive: Tensor, mask: Tensor | None, starts: Tensor | None) -> Tensor | None:

@@ -13,7 +13,7 @@ from torch import Tensor
 
 from stpnt.ops import lstm
 from stpnt.ops.jit import blank
-from stpnt.ops.lstm import blank_scan, lstm_scan, scan, scan_backward
+from stpnt.ops.lstm import blank_scan, lstm_scan, operator, scan_backward
 from stpnt.ops.triton_jit import Value, kernel, launch, tanh, tile
 
 __all__ = ["lstm_scan"]
@@ -185,5 +185,5 @@ def backward(
     return ddrive, dh.copy_(first[:, 0]), dc.copy_(first[:, 1])
 
 
-scan.register_kernel("cuda", forward)
+operator.register_kernel("cuda", forward)
 scan_backward.register_kernel("cuda", backward)

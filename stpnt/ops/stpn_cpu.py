@@ -10,7 +10,18 @@ from numba import prange
 from torch import Tensor
 
 from stpnt.ops.context import Context
-from stpnt.ops.jit import Array, Index, Kernel, blank, inlined, launch, share, workers
+from stpnt.ops.jit import (
+    Array,
+    Index,
+    Kernel,
+    blank,
+    cpu_operator,
+    inlined,
+    launch,
+    share,
+    undispatched,
+    workers,
+)
 from stpnt.ops.simd import full_like, load, sqrt, store, tanh, total
 from stpnt.ops.stpn import EPSILON
 
@@ -116,8 +127,7 @@ def blank_scan(x: Tensor, weight: Tensor, *rest: Tensor) -> tuple[Tensor, ...]:
     return x.new_empty(B, T + 1, N), x.new_empty(B, T, N), x.new_empty(B, T, N), *blank(rest[-1])
 
 
-@torch.library.custom_op("stpnt::stpn", mutates_args=(), device_types="cpu")
-def scan(
+def _scan(
     x: Tensor, weight: Tensor, bias: Tensor, decay: Tensor, gain: Tensor, h: Tensor, fast: Tensor
 ) -> tuple[Tensor, Tensor, Tensor, Tensor]:
     """h from h_0 on, 1 / n, G u / n, and the last F."""
@@ -173,8 +183,10 @@ def _backward(ctx: Context, dhidden: Tensor, *rest: Tensor) -> tuple[Tensor, ...
     return dx, dweight, dbias, ddecay, dgain, dh, dfast
 
 
-scan.register_fake(blank_scan)
-scan.register_autograd(_backward, setup_context=_save)
+operator = cpu_operator("stpnt::stpn", _scan)
+scan = undispatched(operator, _scan)
+operator.register_fake(blank_scan)
+operator.register_autograd(_backward, setup_context=_save)
 
 
 def stpn_fused(

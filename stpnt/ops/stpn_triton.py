@@ -13,7 +13,7 @@ import triton.language as tl
 from torch import Tensor
 
 from stpnt.ops import stpn
-from stpnt.ops.stpn_cpu import blank_scan, scan, scan_backward, stpn_fused
+from stpnt.ops.stpn_cpu import blank_scan, operator, scan_backward, stpn_fused
 from stpnt.ops.triton_jit import Value, kernel, launch, tanh, tile
 
 __all__ = ["stpn_fused"]
@@ -165,5 +165,5 @@ def backward(
     return dx, du[:, 0, width:] + dhidden[:, 0], dfast, dtables.sum(0), dactivations.sum((0, 1))
 
 
-scan.register_kernel("cuda", forward)
+operator.register_kernel("cuda", forward)
 scan_backward.register_kernel("cuda", backward)

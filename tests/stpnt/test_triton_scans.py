@@ -37,7 +37,8 @@ def device(device, monkeypatch):
             pytest.skip("runs in test_under_the_interpreter")
         monkeypatch.setattr(fla, "_require_cuda", lambda x: None)
         for module in (lstm_triton, stpn_triton):  # in place of Numba's kernels
-            monkeypatch.setitem(module.scan._backend_fns, "cpu", module.forward)
+            monkeypatch.setattr("stpnt.ops.jit.is_plain", lambda *_: False)
+            monkeypatch.setitem(module.operator._backend_fns, "cpu", module.forward)
             monkeypatch.setitem(module.scan_backward._backend_fns, "cpu", module.backward)
     return device
 

@@ -2,6 +2,7 @@ import json
 import os
 import re
 import runpy
+import shutil
 import subprocess
 import sys
 from pathlib import Path
@@ -76,6 +77,21 @@ def test_evaluate_scores_one_split(stpnt, trained_run, options):
     assert f"loss {trained_run.results['valid']['loss']:.4f}" in out
     assert "test" not in out
     assert "valid or test" in stpnt("evaluate", trained_run.folder, "--split", "train")[2]
+
+
+def test_using_a_run_imports_nothing_slow_that_it_does_not_need(trained_run):
+    script = """
+import sys, stpnt_lab
+def imported(*names): return set(names) & set(sys.modules)
+stpnt_lab.load(sys.argv[1], "cpu").generate(tokens=3)
+stpnt_lab.evaluate(sys.argv[1], ["device=cpu"])
+assert not (slow := imported("torch._dynamo", "pandas", "matplotlib", "tensorboard")), slow
+stpnt_lab.inspect(sys.argv[1], "apple", device="cpu", figures="none")
+stpnt_lab.report(sys.argv[1])
+assert not (slow := imported("torch._dynamo", "scipy.stats")), slow
+"""
+    copy = shutil.copytree(trained_run.folder, "copy")
+    subprocess.run([sys.executable, "-c", script, copy], check=True)
 
 
 def test_a_prompt_stays_text(stpnt, trained_run):
