@@ -27,6 +27,12 @@ def code_fingerprint(own_code: Mapping[str, bytes]) -> str:
     return hashlib.sha256("".join(digests).encode()).hexdigest()
 
 
+def operators_fingerprint() -> str:
+    """Of the source of `stpnt.ops`."""
+    files = sorted((Path(__file__).parents[2] / "stpnt" / "ops").rglob("*.py"))
+    return digest_of(b"".join(path.read_bytes() for path in files))
+
+
 def digest_of(source: bytes) -> str:
     """The same with either kind of line end."""
     return hashlib.sha256(source.replace(b"\r\n", b"\n")).hexdigest()

@@ -16,6 +16,7 @@ from stpnt.protocols import Scores
 from stpnt_lab.config import Config
 from stpnt_lab.hardware import evaluating, pick_precision, random_state, set_random_state
 from stpnt_lab.messages import UserError, note
+from stpnt_lab.runs.provenance import operators_fingerprint
 from stpnt_lab.runs.run import Run
 from stpnt_lab.training.flops import flops_per_token, peak_flops
 from stpnt_lab.training.gate_statistics import gate_statistics, gates_in, head_means, read_back
@@ -220,7 +221,9 @@ class Trainer(Learner):
             mode = "reduce-overhead" if self.graphs else None
             self.objective = torch.compile(plain, dynamic=False, mode=mode)  # type: ignore[assignment]
             try:
-                self.gradients(0)
+                # A cached graph holds each operator's backward formula, and misses an edit to one.
+                with torch.compiler.config.patch(cache_key_tag=operators_fingerprint()):  # type: ignore[attr-defined]
+                    self.gradients(0)
             except TorchDynamoException as error:
                 note(f"Training without torch.compile, which failed: {str(error).splitlines()[0]}")
                 self.objective, self.compiled, self.graphs = plain, False, False
