@@ -17,7 +17,7 @@ from stpnt_lab.inspection.token_axis import (
 from stpnt_lab.messages import UserError
 
 SCREEN_WIDTH, SMALLEST_PANEL, COLOUR_BAR = 14, 0.75, 0.55  # inches
-FEWEST_TOKENS = 16
+FEWEST_TOKENS, MOST_ACROSS = 16, 8
 TICKS = 0.01, 0.1, 0.3, 0.6, 1
 
 
@@ -45,9 +45,9 @@ def attention(
     beside = 0.3 + label_room(tokens)
     room = (paper_width() or SCREEN_WIDTH) - beside - COLOUR_BAR
     widest_layer = max(sum(layer == own for own, _ in heads) for layer in shares)
-    across = (
-        min(len(heads) if len(heads) <= 2 else widest_layer, 8, int(room / SMALLEST_PANEL)) or 1
-    )
+    across = max(1, min(widest_layer, MOST_ACROSS, int(room / SMALLEST_PANEL)))
+    if len(heads) == 2:  # such as a plastic and a softmax head, in one column above each other
+        across = 2 if room > 4 else 1
     down = -(-len(heads) // across)
     side = room / across - 0.1
     if not paper_width():

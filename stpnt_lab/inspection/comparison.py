@@ -1,6 +1,7 @@
 """`stpnt inspect` on several runs: the same text and scales, and where their losses differ."""
 
 import os
+import re
 from collections.abc import Sequence
 from dataclasses import replace
 from functools import cached_property
@@ -125,7 +126,9 @@ class Comparison:
             return []
 
         def as_text(value: Any) -> str:
-            return f"{value:.2f}" if isinstance(value, float) else visible(str(value))
+            if isinstance(value, float):
+                return f"{value:.2f}"
+            return visible(re.sub("^ | $", "␣", str(value)))  # " a" and "a" are different tokens
 
         first = next(iter(self.runs))
         tables = [

@@ -84,7 +84,8 @@ class Inspection:
     def untrained(self) -> measures.Arrays:
         """The same for the model as it was before training."""
         with torch.random.fork_rng(devices=[]):
-            torch.default_generator.manual_seed(self.experiment.config.seed)
+            # The stored seed, since a comparison gives all its runs the same one.
+            torch.default_generator.manual_seed(self.experiment.run.settings["seed"])
             fresh = self.experiment.build_model().to(next(self.model.parameters()).device)
         return self._measured(self.subject.passage.observe(fresh)[1]) if self.arrays else {}
 

@@ -133,7 +133,7 @@ def _rankings(means: pd.DataFrame) -> dict[str, list[Any]]:
     tokens, values, counts = (means[name].to_numpy() for name in ("token", "mean", "count"))
     groups = means.groupby(["measure", "layer", "head"], sort=False).indices
     for (measure, layer, head), rows in sorted(groups.items(), key=lambda group: group[1][0]):
-        if np.ptp(values[rows]) > 1e-6:  # a constant gate favours no token
+        if 1e-6 < np.ptp(values[rows]) < np.inf:  # a constant gate favours no token
             top = rows[np.argsort(values[rows] * (1 if measure == "decay" else -1))[:RANKED]]
             table = [[visible(tokens[n]), float(values[n]), int(counts[n])] for n in top]
             rankings.setdefault(f"{layer}/{head}", []).append([RANKINGS[measure], table])

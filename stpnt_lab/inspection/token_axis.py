@@ -22,7 +22,12 @@ def label_tokens(axis: Axis, tokens: Sequence[str], first: int, inches: float) -
         on_end = is_across and not _are_letters(tokens)
         axis.set_tick_params(length=0, labelrotation=90 if on_end else 0)
         axis.set_tick_params(labelsize=_type_size(), labelfontfamily="monospace")
-        axis.set_ticks(range(len(tokens)), _labels(tokens))
+        labels = _labels(tokens)
+        ticks = axis.set_ticks(range(len(tokens)), labels)
+        # Measuring every label for the layout takes longer than drawing the figure.
+        longest = max(range(len(labels)), key=lambda place: len(labels[place]))
+        for place, tick in enumerate(ticks):
+            tick.label1.set_in_layout(place in (0, longest, len(labels) - 1))
     if is_across:
         axis.axes.set_xlim(-0.5, len(tokens) - 0.5)
 

@@ -18,6 +18,7 @@ const layerOf = name => name.slice(0, Math.max(0, name.lastIndexOf(".")));
 const tokenAt = (pane, t) => pane.tokens[t - pane.bounds[0]];
 const firstToken = (pane, piece) => pane.bounds[piece - data.edges[0]];
 const pieceOf = (pane, t) => data.edges[0] + pane.bounds.findLastIndex(first => first <= t);
+const partOf = piece => String(data.edges.findLastIndex(first => first <= piece));
 
 function headCount(pane, layer) {
   const names = Object.keys(pane.arrays).filter(name => layerOf(name) === layer);
@@ -89,7 +90,7 @@ function colourScale(readers) {
   const [low, high] = [0.01, 0.99].map(part => sorted[Math.round(part * (sorted.length - 1))]);
   if (view.measure === "difference") {
     const reach = Math.max(-low, high);
-    return {ends: [-reach, reach], left: tint(BLUE, 1), colour: x => tint(x < 0 ? BLUE : ORANGE, Math.abs(x) / reach)};
+    return {ends: [-reach, reach], left: `${tint(BLUE, 1)}, #fff`, colour: x => tint(x < 0 ? BLUE : ORANGE, Math.abs(x) / reach)};
   }
   const isDecay = view.measure === "decay", ends = isDecay ? [high, low] : [low, high];
   const place = isDecay && high <= 1 ? x => Math.log(Math.max(1e-5, 1 - x)) : x => x;
@@ -220,13 +221,12 @@ function headButton(parent, text, layer, head) {
 }
 
 const isShown = (layer, head) => layer === view.layer && String(head) === byId("head").value;
-const layerName = layer => /^\d/.test(layer) ? `layer ${layer}` : layer;
 
 function drawHeads() {
   section("heads", (pane, area) => {
     const table = add(add(area, "div", "", "wide"), "table"), header = add(table, "tr");
     const columns = Object.keys(HEAD_COLUMNS).filter(name => pane.heads.some(head => name in head));
-    add(header, "th", "head");
+    add(header, "th", "layer, head");
     for (const name of columns) {
       const cell = add(header, "th");
       if (name === sortedBy) cell.ariaSort = "descending";
@@ -235,7 +235,7 @@ function drawHeads() {
     for (const head of pane.heads.toSorted((a, b) => b[sortedBy] - a[sortedBy] || 0)) {
       const row = add(table, "tr");
       if (isShown(head.layer, head.head)) row.ariaCurrent = "true";
-      headButton(add(row, "td"), `${layerName(head.layer)}, ${head.head}`, head.layer, head.head);
+      headButton(add(row, "td"), `${head.layer}, ${head.head}`, head.layer, head.head);
       for (const name of columns) add(row, "td", rounded(Number(head[name] ?? NaN)));
     }
   });
@@ -261,7 +261,7 @@ function drawMatrices() {
     for (const [layer, {heads, isSoftmax}] of Object.entries(pane.reads)) {
       const row = add(area, "div", "", "row");
       for (const head of count(heads)) {
-        const button = headButton(row, `${layerName(layer)}, ${head} (${isSoftmax ? "softmax" : "implied"})`, layer, head);
+        const button = headButton(row, `layer ${layer}, head ${head}${isSoftmax ? ", softmax" : ""}`, layer, head);
         const context = Object.assign(add(button, "canvas"), {width: size, height: size}).getContext("2d");
         const image = context.createImageData(size, size), [blue, red] = [BLUE, RED].map(x => x.split(",").map(Number));
         for (const t of count(size)) {
@@ -303,7 +303,7 @@ function show(changes) {
 const layersWith = measure => layers.filter(layer => panes.some(pane => `${layer}.${measure}` in pane.arrays));
 
 function showAddress() {
-  const measure = data.measures[0]?.[0], part = String(data.edges.findLastIndex(piece => piece <= data.opening));
+  const measure = data.measures[0]?.[0], part = partOf(data.opening);
   view = {measure, layer: layersWith(measure)[0], part, ...Object.fromEntries(new URLSearchParams(location.hash.slice(1)))};
   draw();
   panes.forEach((pane, n) => reveal(pane, counterparts(view.token)[n] ?? pane.shown[0]));
@@ -341,6 +341,20 @@ function listen(pane, number) {
   };
 }
 
+/** In a table with positions, those that the page holds lead to their token. */
+function linkPositions() {
+  const table = [...document.querySelectorAll("table")].find(table => table.rows[0].cells[0].textContent === "position");
+  for (const {cells: [cell]} of [...table?.rows ?? []].slice(1)) {
+    const t = Number(cell.textContent);
+    if (tokenAt(panes[0], t) === undefined) continue;
+    cell.replaceChildren();
+    add(cell, "button", t).onclick = () => {
+      show({part: partOf(pieceOf(panes[0], t)), token: `0:${t}`});
+      byId("controls").scrollIntoView();
+    };
+  }
+}
+
 async function start() {
   for (const [number, pane] of panes.entries()) {
     for (const name in pane.arrays) pane.arrays[name] = floats(pane.arrays[name]);
@@ -357,6 +371,7 @@ async function start() {
   }
   layers = unique(panes.flatMap(pane => [...Object.keys(pane.arrays).map(layerOf), ...Object.keys(pane.reads)]));
   layers = layers.filter(Boolean).sort((a, b) => a.localeCompare(b, "en", {numeric: true}));
+  linkPositions();
   drawMatrices();
   showAddress();
   byId("controls").onchange = onSwitch;

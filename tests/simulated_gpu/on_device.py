@@ -91,7 +91,8 @@ def test_a_family_trains_resumes_and_scores_as_on_the_cpu(family, monkeypatch):
         samples = [stpnt_lab.load(run, x).generate("7 and", 12) for x in ("cuda", "cpu")]
         assert samples[0] == samples[1]
     if family not in ("dqn", "encoder", "table"):  # `inspect` is not for these
-        assert stpnt_lab.inspect(run, tokens=64, device="cuda").figures
+        found = stpnt_lab.inspect(run, tokens=64, device="cuda", figures="none")
+        assert found.save(run.figures / "inspect").is_file()
 
 
 def trainer_for(name, keys, path):

@@ -59,6 +59,8 @@ def test_toy_runs_of_other_seeds_read_the_same_examples():
     found = stpnt_lab.compare(runs, figures="none")
     assert list(found.runs) == ["1/run", "2/run"]
     assert found.runs["2/run"].tokens == stpnt_lab.inspect(runs[0]).tokens
+    alone = stpnt_lab.inspect(runs[1], "".join(found.runs["2/run"].tokens))
+    assert (found.runs["2/run"].untrained["0.write"] == alone.untrained["0.write"]).all()
     assert found.save("out").is_file()
 
 

@@ -156,7 +156,22 @@ def test_compared_runs_share_a_scale_and_a_place(new_page, train, trained_run, o
     assert (np.diff(colours[np.argsort(losses)]) >= 0).all() and np.ptp(colours) > 0.7
     token(page, 14).tap()  # the "a" of the first "dwarf"
     assert readout(page, 3, pane=1)["token 3"] == "dwarf"
+    largest = found.differences["position"][0]
+    page.get_by_role("button", name=str(largest), exact=True).click()
+    expect(token(page, largest)).to_have_class("chosen")
     assert overflow(page) == 0
+
+
+@pytest.mark.parametrize(("layer", "heads"), [("softmax", 4), ("gru", 0)])
+def test_a_model_without_gates_still_has_its_losses(new_page, train, layer, heads):
+    found, page = (
+        stpnt_lab.inspect(train(f"model.layers=[{layer}]"), TEXT, figures="none"),
+        new_page(),
+    )
+    page.goto(found.save("out").resolve().as_uri())
+    token(page, 5).click()
+    assert np.float32(readout(page, 5)["loss"]) == found.losses[5]
+    expect(page.locator("canvas")).to_have_count(heads)
 
 
 def test_tokens_stay_text(new_page, train):

@@ -61,6 +61,8 @@ def inspect_trading(experiment: Experiment, options: InspectOptions) -> MarketIn
     run, ticker, start, shown = experiment.run, options.ticker, options.start, options.shown
     if options.text is not None or options.file is not None:
         raise UserError(f"{run.folder} reads prices, not text")
+    if options.heads:
+        raise UserError("a trading run has no attention figure to choose heads for")
     desk, traders = as_trained(experiment)
     tickers, (first, last) = desk.market.tickers, traders[-1].calibration.dates["valid"]
     if ticker is not None and ticker not in tickers:
@@ -83,7 +85,8 @@ def inspect_trading(experiment: Experiment, options: InspectOptions) -> MarketIn
     if not arrays:
         raise UserError(f"no layer of {run.folder} leaves a trace, so there is nothing to show")
     notes = [f"{tickers[place]} in the validation period, {spell(first)} to {spell(last)}."]
-    figure = _draw(session, arrays, place, slice(start, min(start + shown, len(dates))))
+    with figures.style(options.width):
+        figure = _draw(session, arrays, place, slice(start, min(start + shown, len(dates))))
     return MarketInspection(dates, arrays, figure, notes)
 
 
@@ -98,7 +101,6 @@ def _trace(session: Session, model: Any, ticker: int) -> Trace:
     return {name: x[0].cpu() for name, x in trace.items()}
 
 
-@figures.style()
 def _draw(session: Session, arrays: measures.Arrays, ticker: int, span: slice) -> Figure:
     names, dates = [x for x in measures_in(arrays) if x != "relative_write"], session.played.dates
     rows = [(name, *pair) for name in names for pair in measures.by_layer(arrays, name).items()]
