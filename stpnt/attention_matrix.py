@@ -6,6 +6,7 @@ what it then reads is the matrix. No equation is restated here, and an edited la
 
 import copy
 from collections.abc import Callable
+from functools import partial
 from typing import Any, NamedTuple
 
 import torch
@@ -43,21 +44,21 @@ def implied_attention(model: nn.Module, x: Tensor, state: State = None) -> dict[
     It covers plastic and softmax attention, and their subclasses. A layer is left out if no matrix
     gives what it reads: if an edit made it nonlinear in its values, or it ran twice on a token.
     """
-    layers = {n: part for n, part in model.named_modules() if isinstance(part, ATTENTION_LAYERS)}
-    calls: dict[nn.Module, list[Any]] = {layer: [] for layer in layers.values()}
+    found: dict[str, Attention | None] = {}
 
-    def record(layer: nn.Module, args: Any, kwargs: Any) -> None:
-        calls[layer].append((args, kwargs))
+    def probe(name: str, layer: nn.Module, args: Any, kwargs: Any) -> None:
+        found[name] = None if name in found else _probe(layer, x.shape[1], args, kwargs)
 
-    hooks = [layer.register_forward_pre_hook(record, with_kwargs=True) for layer in calls]
+    hooks = [
+        part.register_forward_pre_hook(partial(probe, name), with_kwargs=True)
+        for name, part in model.named_modules()
+        if isinstance(part, ATTENTION_LAYERS)
+    ]
     try:
         (model.features if isinstance(model, LanguageModel) else model)(x, state)  # no logits
     finally:
         for hook in hooks:
             hook.remove()
-
-    once = {name: layer for name, layer in layers.items() if len(calls[layer]) == 1}
-    found = {name: _probe(layer, x.shape[1], *calls[layer][0]) for name, layer in once.items()}
     return {name: attention for name, attention in found.items() if attention}
 
 

@@ -18,10 +18,12 @@ class Alignment:
     """For each run: the first token of each piece, and then the number of tokens."""
     is_known: Any
     """For each piece. `<unk>` is easier to predict than a word, so its loss does not compare."""
+    has_same_tokens: bool
 
     @classmethod
     def of_same_tokens(cls, tokens: list[str], runs: int) -> "Alignment":
-        return cls(tokens, [np.arange(len(tokens) + 1)] * runs, np.ones(len(tokens), bool))
+        bounds = [np.arange(len(tokens) + 1)] * runs
+        return cls(tokens, bounds, np.ones(len(tokens), bool), has_same_tokens=True)
 
     @classmethod
     def of_text(cls, text: str, tokenizers: Sequence[Tokenizer]) -> "Alignment":
@@ -32,13 +34,12 @@ class Alignment:
         shared = reduce(np.intersect1d, ends)
         cuts = [0, *shared[(shared > 0) & (shared < last)], len(text)]
         bounds = [np.append(0, np.searchsorted(own, cuts[1:], side="right")) for own in ends]
-        unknown = sum(
-            np.add.reduceat(
-                np.equal(tokenizer.encode(text), tokenizer.unknown), own[:-1], dtype=int
-            )
-            for tokenizer, own in zip(tokenizers, bounds, strict=True)
-        )
-        return cls([text[start:end] for start, end in pairwise(cuts)], bounds, unknown == 0)
+        is_known = np.ones(len(cuts) - 1, bool)
+        for tokenizer, own in zip(tokenizers, bounds, strict=True):
+            is_unknown = np.array(tokenizer.encode(text)) == tokenizer.unknown
+            is_known &= ~np.logical_or.reduceat(is_unknown, own[:-1])
+        pieces = [text[start:end] for start, end in pairwise(cuts)]
+        return cls(pieces, bounds, is_known, has_same_tokens=False)
 
     def summed(self, run: int, values: Any) -> Any:
         """From a value for each of a run's tokens to one for each piece."""

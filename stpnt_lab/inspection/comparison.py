@@ -98,10 +98,14 @@ class Comparison:
                 "does not know, and their losses are left out."
             )
         if len(known := self.losses.dropna()):
-            characters = sum(map(len, known.index)) or 1
-            scores = (known.sum() / np.log(2) / characters).sort_values()
-            ranked = ", ".join(f"{name} {bits:.4f}" for name, bits in scores.items())
-            lines.insert(0, f"Bits per character on this text, best first: {ranked}.")
+            # A token's spelling, such as `<unk>`, does not say how many characters it stands for.
+            if self.alignment.has_same_tokens:
+                unit, scores = "Loss in nats per token", known.mean()
+            else:
+                characters = sum(map(len, known.index))
+                unit, scores = "Bits per character", known.sum() / np.log(2) / characters
+            ranked = ", ".join(f"{name} {x:.4f}" for name, x in scores.sort_values().items())
+            lines.insert(0, f"{unit} on this text, best first: {ranked}.")
         return lines
 
     def save(self, folder: str | os.PathLike[str], title: str = "Runs compared") -> Path:

@@ -33,7 +33,7 @@ def test_the_largest_differences_are_those_of_the_runs_own_losses(train, trained
     np.testing.assert_allclose(found.differences["difference"], np.sort(gaps)[::-1], atol=1e-5)
     spaces = found.by_text.set_index("text").loc[" "]
     assert spaces["loss of gru"] == pytest.approx(second[5::12].sum())
-    assert f"gru {second.mean() / np.log(2):.4f}" in found.summary()[0]
+    assert f"gru {second.mean():.4f}" in found.summary()[0]
 
 
 def test_runs_with_different_tokenizers(train, trained_run):
@@ -44,6 +44,8 @@ def test_runs_with_different_tokenizers(train, trained_run):
     assert list(found.losses.index) == ["apple", " apple", "\n", "cab", " dwarf", "\n"]
     assert found.losses.iloc[1].tolist() == pytest.approx([by_word[1], by_letter[5:11].sum()])
     assert found.losses.loc["cab"].isna().all() and "cab" not in set(found.differences["text"])
+    bits = (by_word.sum() - by_word[3]) / np.log(2) / len(text.replace("cab", ""))
+    assert f"words {bits:.4f}" in found.summary()[0]
     assert "1 of 6 pieces hold a token that some run does not know" in " ".join(found.summary())
 
     with pytest.raises(SystemExit, match="0"):

@@ -90,7 +90,13 @@ def test_choosing_a_token_shades_what_it_reads(new_page, found, address):
     expect(page.locator(".readout")).to_contain_text("inspect with --start 1100")
 
 
-def test_the_switches_survive_the_loss_and_back(page, found, address):
+def test_the_switches_survive_the_loss_and_back(page, screen, found, address):
+    if screen == "phone":  # which gets the page from `stpnt serve`, in a sandbox
+        policy = {
+            "Content-Security-Policy": pytest.importorskip("stpnt_lab.serving.app").REPORT_POLICY
+        }
+        file, address = address.removeprefix("file://"), "http://localhost/text.html"
+        page.route(address, lambda route: route.fulfill(path=file, headers=policy))
     page.goto(address)
     choose(page, layer="1", head="2")
     colours = shading(page)[0]
