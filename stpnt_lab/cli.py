@@ -216,8 +216,7 @@ def inspect(
     _show(["", *found.summary()])
     print(f"Page:   {page}")
     for figure in found.figures:
-        if not figure.startswith("layer-"):
-            print(f"Figure: {page.with_name(figure)}.png")
+        print(f"Figure: {page.with_name(figure)}.png")
 
 
 @app.command()

@@ -72,7 +72,8 @@ def band(axes: Axes, name: str, layers: Arrays, edges: Any) -> None:
         ticks = _decay_ticks()
     rows = np.arange(len(values) + 1) - 0.5
     mesh = axes.pcolormesh(edges, rows, values, rasterized=True, **look)
-    bar = axes.figure.colorbar(mesh, pad=0.01, aspect=9, extend="max" if grows else "neither")
+    aspect, extend = 9 * band_height(layers), "max" if grows else "neither"
+    bar = axes.figure.colorbar(mesh, pad=0.01, aspect=aspect, extend=extend)
     if ticks:
         bar.set_ticks(list(ticks), labels=list(ticks.values()))
     bar.minorticks_off()
