@@ -84,13 +84,12 @@ def test_a_browser_watches_a_live_run_until_it_is_killed(
             page.goto(address)
             log_in(page)
             expect(live).to_contain_text("running")
-            while "train/lr" not in page.request.get(f"{address}/tensorboard/{TAGS}").text():
+            while "train/loss" not in page.request.get(f"{address}/tensorboard/{TAGS}").text():
                 assert training.poll() is None
                 time.sleep(0.5)
             live.get_by_text("curves").click()
-            page.locator("metrics-tag-filter input").fill("train/lr")
-            expect(page.locator("scalar-card:visible")).to_have_count(1)
-            step = page.locator("scalar-card:visible tb-data-table-content-row")
+            expect(chart := page.locator("scalar-card").first).to_contain_text("train/loss")
+            step = chart.locator("tb-data-table-content-row")
             expect(step).to_contain_text("live")
             before = step.inner_text()
             page.wait_for_timeout(2500)

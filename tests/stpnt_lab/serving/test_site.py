@@ -350,14 +350,14 @@ def test_the_index_keeps_names_as_text_and_test_scores_out(inside, store):
     report = inside.get(re.search(r'href="(/pages/.*?)"', page)[1])
     assert report.text == "a report" and report.headers["Cache-Control"] == "no-store"
     assert report.headers["Content-Security-Policy"].endswith("; sandbox allow-scripts")
-    curves = inside.get(re.search(r'href="(/curves/.*?)"', page)[1])
+    curves = inside.get(re.search(r'href="(/curves/.*?)\?', page)[1])
     assert "&lt;b&gt;é #1?" in curves.text
 
 
 def test_each_link_to_curves_holds_only_its_own_runs(inside, grid, store):
     for name in ("実験\u3000一", "a", "a/folds/1", "a.1", os.fsdecode(b"\xff")):
         store(name)
-    links = re.findall(r'href="(/(?:tensorboard|curves)/.*?)"', inside.get("/").text)
+    links = re.findall(r'href="(/(?:tensorboard|curves)/.*?)\?', inside.get("/").text)
     everything, final, tuning, *own = (set(inside.get(f"{x}data/runs").json) for x in links)
     assert len(everything) == 11 and "grid/runs/stpnt-old" in everything
     assert final == {"lin-1", "lin-2", "stpnt-1", "stpnt-2", "gru-2"} and tuning == {"lin-0"}
