@@ -7,6 +7,7 @@ import pytest
 from playwright.sync_api import expect
 from werkzeug.serving import make_server
 
+import stpnt_lab
 from stpnt_lab.runs.heartbeat import Heartbeat
 from stpnt_lab.serving.app import build_app
 
@@ -129,3 +130,15 @@ def test_one_of_501_runs_shows_its_curves_and_a_login_leads_back_to_them(
     page.get_by_role("button", name="Log out").click()
     expect(page.get_by_label("Password")).to_be_visible()
     assert open_sessions() == 0
+
+
+def test_an_inspection_works_inside_the_sandbox(new_page, site, log_in, served, trained_run):
+    saved = stpnt_lab.inspect(trained_run, "apple apple\n", figures="gates").save(served / "seen")
+    page, refused = new_page(), []
+    page.on("console", lambda line: "Security Policy" in line.text and refused.append(line.text))
+    page.goto(site)
+    log_in(page)
+    page.goto(f"{site}pages/{saved.relative_to(served)}")
+    page.locator('[data-token="3"]').first.click()
+    expect(page.locator(".readout dt").first).to_have_text("token 3")
+    assert not refused
