@@ -42,9 +42,10 @@ def side_by_side(
         handles = panels[0].patches  # given outright, or a name such as `_old` would be dropped
         across = int(figure.get_figwidth() / (0.5 + 0.07 * max(map(len, arrays)))) or 1
         figure.legend(handles, list(arrays), loc="outside upper center", ncols=across)
-    for axes, (name, measure, *rest) in zip(panels[len(panels) - len(bands) :], bands, strict=True):
+    lower = panels[len(panels) - len(bands) :]
+    for axes, (name, measure, layers, edges) in zip(lower, bands, strict=True):
         axes.set_title(f"{name}: {TITLES[measure].partition(',')[0]}", loc="left")
-        band(axes, measure, *rest)
+        band(axes, measure, layers, edges)
         axes.set_xticks([])
     for axes in dict.fromkeys([panels[0], panels[-1]]):
         label_tokens(axes.xaxis, shown, span.start, figure.get_figwidth() - MARGINS)
