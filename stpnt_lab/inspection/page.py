@@ -74,7 +74,7 @@ def write_text_page(
         path, "inspection.html", title=title, notes=notes, data=data, tables=tables, appendix=[],
         leading=[figures[name] for name in leading],
         trailing=[figure for name, figure in figures.items() if name not in leading],
-        figures=[], least_count=least_count(panes[0].tokens),
+        figures=[], least_count=min(least_count(pane.tokens) for pane in panes),
     )  # fmt: skip
 
 
