@@ -92,7 +92,7 @@ def scoring_fingerprint(experiment: Experiment, run: Run) -> str:
     files = run.config_file, run.weights_file, run.tokenizer_file, run.tokenizer_config_file
     inputs = {
         "files": [short_hash(path.read_bytes(), 64) for path in files if path.is_file()],
-        "data": experiment.fingerprint,
+        "data": experiment.scored_data(),
         "code": code_fingerprint(experiment.own_code),
         "versions": library_versions(),
     }

@@ -235,7 +235,7 @@ def _write_results(
     }
     *earlier_code, code = manifest["code"]
     fingerprints = {"data": experiment.fingerprint, "code": code, "earlier_code": earlier_code}
-    if experiment.scores_are_repeatable and outcome["status"] == "finished":
+    if outcome["status"] == "finished" and experiment.scored_data() is not None:
         fingerprints["scores"] = scoring_fingerprint(experiment, run)
     run.write_results(
         {

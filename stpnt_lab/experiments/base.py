@@ -80,8 +80,6 @@ class Experiment(ABC):
     """False if `learner` gives another, which then takes the plain path on a GPU."""
     takes_several_processes = True
     reports_after_training = False
-    scores_are_repeatable = False
-    """True if they follow from the run's files and fingerprints alone, and so may be reused."""
 
     def __init__(self, config: Config, stored: Run | None = None) -> None:
         """`stored` is this experiment's own run, if its model is to be loaded from there."""
@@ -100,6 +98,10 @@ class Experiment(ABC):
     @abstractmethod
     def fingerprint(self) -> str:
         """A hash of the data, which does not depend on the seed."""
+
+    def scored_data(self) -> Results | None:
+        """All that scores depend on besides the run's files and code. None forbids reusing them."""
+        return None
 
     @cached_property
     def own_code(self) -> dict[str, bytes]:

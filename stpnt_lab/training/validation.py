@@ -30,6 +30,8 @@ class Validation:
     def __init__(self, scorer: Scorer, learner: Learner, validations: int) -> None:
         self.scorer, self.learner = scorer, learner
         self.is_only_one = validations == 1  # it chooses nothing, so it can be the reported one
+        self.reportable: dict[int, Scores] = {}
+        """By step. A checkpoint's scores may be from other code, or in another precision."""
 
     def scores(self, progress: Progress) -> Scores:
         """The first validation fixes the sample's size, and the checkpoint keeps it."""
@@ -43,14 +45,17 @@ class Validation:
             with torch.autocast(device, enabled=False) if self.is_only_one else nullcontext():
                 return self.scorer.evaluate_together(model, split, group)
 
-        return self.learner.validate(evaluate)
+        scores = self.learner.validate(evaluate)
+        in_float32 = self.learner.precision == "float32" or self.is_only_one
+        if in_float32 and not progress.valid_sample:
+            self.reportable[progress.steps] = scores
+        return scores
 
     def final_scores(self, model: nn.Module, progress: Progress) -> Results:
         """Load the best weights, and score them on the whole of both splits in float32."""
         model.load_state_dict(progress.best_weights)
-        in_float32 = self.learner.precision == "float32" or self.is_only_one
-        group, valid = self.learner.group, progress.best_scores
+        group, valid = self.learner.group, self.reportable.get(progress.best_step)
         with evaluating(model):
-            if progress.valid_sample or not in_float32:
+            if valid is None:
                 valid = self.scorer.evaluate_together(model, "valid", group)
             return {"valid": valid, "test": self.scorer.evaluate_together(model, "test", group)}

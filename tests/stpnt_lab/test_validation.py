@@ -98,6 +98,27 @@ def test_a_run_that_began_on_the_whole_text_goes_on_with_it(train, monkeypatch, 
     assert scored[False] == 2 * WHOLE
 
 
+def test_a_score_from_before_resuming_is_not_reported(train, monkeypatch):
+    """It may be from other code, or from a machine that trained in bf16."""
+    monkeypatch.setattr(validation_sample, "FEWEST_TOKENS", WHOLE)
+    run = stop_at_the_first_validation(train, monkeypatch)
+    checkpoint = run.checkpoint()
+    checkpoint["progress"]["best_scores"]["loss"] = 0.0
+    run.write_checkpoint(checkpoint)
+    results = train().results
+    assert results["train"]["best_step"] == checkpoint["progress"]["best_step"]
+    assert results["valid"] == stpnt_lab.evaluate(run)["valid"]
+
+
+def test_stored_scores_are_not_reused_for_a_longer_text_of_the_same_tokens(train):
+    text = " ".join(random.Random(0).choices(["one", "two", "three"], k=3000))
+    Path("own.txt").write_text(f"{text} odd one", "utf-8")
+    run = train("task.path=own.txt", "task.tokenizer=word", "train.max_steps=1")
+    Path("own.txt").write_text(f"{text} ödd one", "utf-8")  # <unk> either way
+    scores = stpnt_lab.evaluate(run, reuse=True)["test"]
+    assert scores["bytes"] == run.results["test"]["bytes"] + 1
+
+
 @pytest.mark.parametrize("tokenizer", ["char", "word", "bpe"])
 def test_the_first_evaluation_does_not_tokenize_again(train, monkeypatch, tokenizer):
     words = random.Random(0).choices(["é", "two", "three\r\n", tokenizer], k=3000)

@@ -1,7 +1,7 @@
 """Next-token prediction on a corpus."""
 
 from collections.abc import Iterator, Sequence
-from dataclasses import replace
+from dataclasses import asdict, replace
 from functools import cached_property
 from pathlib import Path
 from typing import Self, cast
@@ -40,7 +40,6 @@ SAMPLE_TOKENS, SAMPLE_PIECES = {"char": 300, "word": 60}, 100
 
 class TextExperiment(Experiment):
     Settings = TextSettings
-    scores_are_repeatable = True
     # No limits or shares, which would move training text into the held-out splits.
     evaluation_keys = (
         "eval.*",
@@ -77,6 +76,11 @@ class TextExperiment(Experiment):
     @property
     def fingerprint(self) -> str:
         return self.corpus.fingerprint
+
+    def scored_data(self) -> Results:
+        """Two texts of different sizes have the same tokens if the tokenizer loses something."""
+        sizes = {split: asdict(size) for split, size in self.corpus.sizes.items()}
+        return {"tokens": self.fingerprint, "sizes": sizes}
 
     @property
     def reset_at(self) -> int | None:
