@@ -166,9 +166,15 @@ def run_ours(contest: Race, overrides: list[str], budget: float) -> Result:
     )
 
 
-def fill_caches(contest: Race, overrides: list[str]) -> None:
-    """Tokens and compiled kernels are made once on a machine, and not in each run."""
-    _ = open_experiment(read_config(contest.config, overrides)).task
+def require_same_tokens(contest: Race, overrides: list[str]) -> None:
+    """Losses on other tokens do not compare. Reading the corpus also caches its tokens."""
+    theirs, ours = (open_experiment(read_config(contest.config, x)) for x in ([], overrides))
+    if ours.fingerprint != theirs.fingerprint:
+        raise SystemExit("--set would give our model other tokens than the baselines.")
+
+
+def compile_kernels(contest: Race, overrides: list[str]) -> None:
+    """They are compiled once on a machine, and not in each run."""
     run_ours(contest, [*overrides, "task.valid_tokens=4096", "task.test_tokens=4096"], budget=0.1)
 
 
@@ -233,13 +239,15 @@ def main(arguments: list[str] | None = None) -> None:
     hardware.keep_freed_memory()  # as in our own training
     contest, results = RACES[options.race], Results(options.out / f"{options.race}.jsonl")
     print(f"{__doc__}\n\n{results.machine}, {len(results.all())} stored results\n", flush=True)
+    if OURS in options.run:
+        require_same_tokens(contest, options.set)
 
     for name in contest.baselines:
         if name in options.run:
             text = open_experiment(read_config(contest.config)).task
             results.add(run_baseline(contest, name, text, options.compile, options.reuse_rates))
     if OURS in options.run:
-        fill_caches(contest, options.set)
+        compile_kernels(contest, options.set)
         if not options.budgets:
             chase(contest, options.set, results)
         for budget in options.budgets:

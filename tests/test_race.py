@@ -80,6 +80,15 @@ def test_our_budget_grows_until_the_score_or_the_time(target, budgets, tmp_path,
     assert [x.seconds for x in results.all()[1:]] == budgets
 
 
+def test_overrides_that_change_the_scored_tokens_are_refused(tmp_path):
+    (tmp_path / "a.txt").write_text("the quick brown fox\n" * 500)
+    config = {"task": {"path": str(tmp_path / "a.txt")}, "train": {"max_seconds": 1}}
+    contest = replace(race.RACES["war-and-peace"], config=config)
+    race.require_same_tokens(contest, ["task.length=16", "train.lr=0.1"])
+    with pytest.raises(SystemExit, match="other tokens than the baselines"):
+        race.require_same_tokens(contest, ["task.tokenizer=word"])
+
+
 def test_results_of_another_machine_are_refused(tmp_path):
     results = race.Results(tmp_path / "race.jsonl")
     results.add(result("lstm", 240, 1.2))
