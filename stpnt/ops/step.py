@@ -150,9 +150,8 @@ def _gate(w: Weights, x: Array, h: Array, c: Array, heads: int, size: int) -> tu
             )
     if len(w.decay_down) > 0:  # GLA's
         for j, logit in enumerate(_times(w.decay_up, _times(w.decay_down, x))):
-            kept = _sigmoid(
-                np.float64(logit + w.decay_up_bias[j])
-            )  # float32 would reach 0 too soon
+            # In float32 the sigmoid would reach 0 while its root is still far from it.
+            kept = _sigmoid(np.float64(logit + w.decay_up_bias[j]))
             decay[j // size, j % size] = kept ** (1 / 16)
     return decay, gain
 
