@@ -144,7 +144,7 @@ def _want_equal_value(rules: Any, account: Any, holdings: Any, quotes: Any, buyi
     is_small = account.cash * len(holdings) < SMALL_CHANGE * account.value
     budget = account.cash / len(buying) - account.friction * rules.fee
     for n in buying:
-        holdings[n].side = UP - STAY
+        holdings[n].side = UP - STAY  # shows which stocks were to be bought, even if none was
         if budget > 0 and not is_small:
             affordable = np.floor(budget / _buying_price(rules, account, quotes[n]))
             holdings[n].wanted = min(affordable, quotes[n].limit)
