@@ -5,7 +5,8 @@ from collections.abc import Callable, Iterable
 import torch
 from torch import Tensor
 
-from stpnt.cache import Cache, mixed
+from stpnt.cache import Cache
+from stpnt.cache_lookup import mixed
 from stpnt.protocols import Trace
 
 FURTHEST_LIFT = 12.0  # log odds beyond which a cache is as good as off, or alone

@@ -7,7 +7,8 @@ from torch import Tensor, nn
 
 from stpnt import boundaries
 from stpnt.boundaries import fill_padding
-from stpnt.cache import Lookup, NeuralCache, PlasticCache
+from stpnt.cache import NeuralCache, PlasticCache
+from stpnt.cache_lookup import Lookup
 from stpnt.language_model import LanguageModel, is_plain_head, mean_of_real
 from stpnt.ops import head_loss
 from stpnt.ops.attention import at_least_float32

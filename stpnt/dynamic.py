@@ -39,9 +39,7 @@ class DynamicModel:
         if segment < 1:
             raise ValueError(f"a segment must have at least 1 token, not {segment}")
         self.model: Any = copy.deepcopy(model).eval().requires_grad_()
-        for part in self.model.modules():
-            if isinstance(part, nn.RNNBase):  # cuDNN has no backward pass in evaluation mode
-                part.train().dropout = 0
+        self.rnns = [part for part in self.model.modules() if isinstance(part, nn.RNNBase)]
         self.segment = segment
         self.weights: list[Tensor] = list(self.model.parameters())
         self.stored = [weight.detach() for weight in model.parameters()]
@@ -108,6 +106,8 @@ class DynamicModel:
         self, tokens: Tensor, targets: Tensor, state: State,
         mask: Tensor | None, starts: Tensor | None,
     ) -> tuple[tuple[Tensor, State, Trace], list[Tensor]]:  # fmt: skip
+        for rnn in self.rnns:  # cuDNN has no backward pass in evaluation mode
+            rnn.training, rnn.dropout = True, 0
         results = self.model.token_losses(tokens, targets, state, **boundaries.given(mask, starts))
         loss = results[0].sum() / self.segment  # so that a short segment takes a short step
         gradients = torch.autograd.grad(loss, self.weights, materialize_grads=True)

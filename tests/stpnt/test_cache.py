@@ -8,7 +8,7 @@ import torch
 import torch.nn.functional as F
 
 import stpnt
-from stpnt import cache as caches
+from stpnt import cache_lookup
 from stpnt import state as states
 from stpnt.dynamic import Rates
 from stpnt.sampling import sample, sample_batch
@@ -18,7 +18,7 @@ VOCAB, WIDTH, SIZE = 7, 8, 5
 
 @pytest.fixture(autouse=True)
 def several_blocks(monkeypatch):
-    monkeypatch.setattr(caches, "QUERY_BLOCK", 6)
+    monkeypatch.setattr(cache_lookup, "QUERY_BLOCK", 6)
     torch.manual_seed(0)
 
 
@@ -152,6 +152,15 @@ def test_dynamic_evaluation_matches_a_plain_loop_and_leaves_the_model_alone():
         weights = weights - step + (0.4 * rms).clamp(max=1) * (stored - weights)
         torch.nn.utils.vector_to_parameters(weights, model.parameters())
     torch.testing.assert_close(got, torch.cat(wanted).detach(), atol=1e-4, rtol=1e-4)
+
+
+def test_dynamic_evaluation_runs_a_gru_in_the_mode_that_cudnn_can_differentiate():
+    scorer, modes = dynamic(built(None, ["gru"])), []
+    gru = next(x for x in scorer.model.modules() if isinstance(x, torch.nn.GRU))
+    gru.register_forward_pre_hook(lambda part, _: modes.append(part.training))
+    scorer.model.eval()
+    losses_of(scorer, torch.randint(VOCAB, (7,)))
+    assert modes == [True, True]
 
 
 @pytest.mark.parametrize("kind", SCORERS)
