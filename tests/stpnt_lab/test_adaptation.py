@@ -2,6 +2,7 @@
 
 import math
 import random
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -9,8 +10,13 @@ import torch
 
 import stpnt_lab
 from stpnt_lab.experiments.text import adaptation
+from stpnt_lab.experiments.text.divergence import DynamicDiverged, Watched
+from stpnt_lab.experiments.text.report import TextReport
+from stpnt_lab.experiments.text.saved_scores import save_scores
+from stpnt_lab.experiments.text.scorings import further_scorings
 from stpnt_lab.inspection import copies
 from stpnt_lab.messages import UserError
+from stpnt_lab.runs.results import LOSS
 from stpnt_lab.sweeps.size_budget import measure
 
 WORDS = [f"w{n}" for n in range(40)]
@@ -137,9 +143,61 @@ def test_a_cache_cannot_be_trained_alone_without_a_trained_run(train):
         train("train.only_cache=true", CACHE)
 
 
-def test_a_learning_rate_that_diverges_gives_no_score(base):
+@pytest.mark.parametrize("lr", [1e20, 30])  # the second keeps the loss finite
+def test_a_learning_rate_that_diverges_gives_no_score(base, lr):
     with pytest.raises(UserError, match="dynamic evaluation diverged"):
-        stpnt_lab.evaluate(base, ["eval.dynamic=true", *RATES, "eval.dynamic_lr=1e20"])
+        stpnt_lab.evaluate(base, ["eval.dynamic=true", *RATES, f"eval.dynamic_lr={lr}"])
+
+
+@pytest.mark.parametrize("cache", [[], ["eval.cache=60"]])
+def test_a_tuned_rate_that_diverges_on_the_whole_text_is_lowered(cache, base, monkeypatch):
+    def scored(*rate):
+        keys = ["eval.dynamic=true", "eval.dynamic_tokens=200", *cache, *RATES[1:], *rate]
+        return stpnt_lab.evaluate(base, keys, split="valid")
+
+    monkeypatch.setattr(adaptation, "_search", lambda _, x, free: x._replace(lr=8) if free else x)
+    tuned = scored()
+    lr = tuned["fitted"]["dynamic"]["lr"]
+    assert lr < 8 and tuned["valid"] == scored(f"eval.dynamic_lr={lr}")["valid"]
+    # The rate before it gets through too, but is worse.
+    assert tuned["valid"]["loss"] < scored(f"eval.dynamic_lr={lr * 2}")["valid"]["loss"]
+
+
+def test_early_gains_do_not_hide_a_late_divergence():
+    def losing(nats):
+        return SimpleNamespace(head=None, token_losses=lambda x, *_: (nats(x), None, {}))
+
+    watched = Watched(losing(lambda x: x), losing(lambda x: 0 * x + 3), size=1000)
+    for loss in (1.0, 1.0, 1.0, 4.0, 2.5, 4.0):  # 600 nats ahead, of which it then loses 150
+        watched.token_losses(torch.full((2, 50), loss), None)
+    with pytest.raises(DynamicDiverged):
+        watched.token_losses(torch.full((2, 50), 4.0), None)
+
+
+def test_scores_under_other_settings_are_other_rows_of_a_report(train, bursts):
+    run = train(*bursts, "train.max_steps=1")
+    for other in ("segment=32", "segment=64", "lr=0.01"):
+        keys = ["eval.dynamic=true", *RATES, f"eval.dynamic_{other}"]
+        save_scores(run, keys, stpnt_lab.evaluate(run, keys, split="valid"))
+    assert [x.protocol for x in further_scorings(run, "run")] == [
+        f"carried, dynamic evaluation every {segment}, lr {lr}, decay 0.01, damping 1"
+        for segment, lr in [(32, 0.1), (64, 0.1), (32, 0.01)]
+    ]
+    tables = [x.name for x in TextReport(run.folder, LOSS).tables()]
+    assert "valid-lengths" in tables and "test-lengths" not in tables
+
+
+def test_settings_for_a_file_are_fitted_on_the_corpus_as_it_was_trained_on(base, tmp_path):
+    (file := tmp_path / "other.txt").write_text("w1 w2 w1 w2", "utf-16-le")
+    scores = stpnt_lab.evaluate(base, ["eval.cache=60", "task.encoding=utf-16-le"], file)["text"]
+    assert scores["fitted"] == stpnt_lab.evaluate(base, ["eval.cache=60"])["fitted"]
+
+
+def test_settings_for_a_file_are_not_fitted_on_a_corpus_that_has_changed(train, tmp_path):
+    run = train(*written(tmp_path, WORDS * 20), "train.max_steps=1")
+    written(tmp_path, WORDS[::-1] * 20)
+    with pytest.raises(UserError, match="changed since training"):
+        stpnt_lab.evaluate(run, ["eval.cache=60"], tmp_path / "words.txt")
 
 
 def test_a_toy_task_takes_none_of_them():

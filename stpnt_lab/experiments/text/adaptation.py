@@ -3,8 +3,8 @@
 import math
 from collections.abc import Callable, Iterator
 from dataclasses import replace
-from functools import cache
-from typing import Any
+from functools import cache, partial
+from typing import Any, cast
 
 import numpy as np
 import torch
@@ -15,6 +15,7 @@ from stpnt.cache import FIRST_SHARPNESS, Cache, NeuralCache
 from stpnt.dynamic import Rates
 from stpnt.protocols import Scores
 from stpnt_lab.config.schema import Config, EvalConfig
+from stpnt_lab.experiments.text.divergence import DynamicDiverged, Watched
 from stpnt_lab.hardware import evaluating
 from stpnt_lab.messages import UserError, note
 from stpnt_lab.runs.results import Results
@@ -28,6 +29,7 @@ SEGMENTS_A_CALL = 128
 # The search multiplies or divides one rate at a time by these.
 FACTORS = {"lr": 3.0, "damping": 3.0, "decay": 4.0}
 MOST_MOVES, LEAST_GAIN = 6, 1e-4
+MOST_HALVINGS = 8
 
 
 class CalibratingTrainer(Trainer):
@@ -56,19 +58,19 @@ class Adapted:
 
     def __init__(self, model: LanguageModel, task: TextTask, config: EvalConfig) -> None:
         self.task, self.reading, self.valid = task, task.evaluation, task.splits["valid"]
-        self.scorer: Any = model
+        self.frozen: Any = model
+        self.dynamic: DynamicModel | None = None
         self.settings: Results = {}
         self.rates = Rates()
+        self.valid_scores: Scores | None = None
         if isinstance(model, CachedModel):
             self._record(model.cache)
         with evaluating(model):
             if config.cache:
-                self.scorer = WithNeuralCache(model, config.cache)
-                self._fit(self.scorer.cache, self.valid[:MOST_FITTED])
+                self.frozen = WithNeuralCache(model, config.cache)
+                self._fit(self.frozen.cache, self.frozen, self.valid[:MOST_FITTED])
             if config.dynamic:
                 self._make_dynamic(config)
-                if copied := getattr(self.scorer.model, "cache", None):  # it now has less to add
-                    self._fit(copied, self.valid[: config.dynamic_tokens])
 
     @property
     def results(self) -> Results:
@@ -76,26 +78,27 @@ class Adapted:
 
     def score(self, tokens: Tokens) -> Scores:
         """Each text begins from the stored weights."""
-        scores = self._score(tokens)
-        if "dynamic" in self.settings and not math.isfinite(scores["loss"]):
+        if tokens is self.valid and self.valid_scores:
+            return self.valid_scores
+        try:
+            return self._score(tokens)
+        except DynamicDiverged:  # to try a lower rate here would be to tune it on the test text
             raise UserError(
-                f"dynamic evaluation diverged at the learning rate {self.rates.lr:.3g}. The stored "
-                "weights are untouched: use `stpnt evaluate` with a lower eval.dynamic_lr, or with "
-                "more eval.dynamic_tokens to tune it on"
-            )
-        return scores
+                f"dynamic evaluation diverged at the learning rate {self.rates.lr:.3g}: it fell "
+                "far behind the frozen model. The stored weights are untouched, so use "
+                "`stpnt evaluate` with a lower eval.dynamic_lr"
+            ) from None
 
     def _score(self, tokens: Tokens) -> Scores:
-        is_dynamic = isinstance(self.scorer, DynamicModel)
-        if is_dynamic:
-            self.scorer.restart(self.rates)
-        with evaluating(self.scorer.model if is_dynamic else self.scorer):
-            return score(self.scorer, tokens, self.task.tokenizer, self.reading)
+        scorer = self.frozen
+        if self.dynamic:
+            self.dynamic.restart(self.rates)
+            scorer = Watched(self.dynamic, self.frozen, len(tokens))
+        with evaluating(self.frozen):
+            return score(scorer, tokens, self.task.tokenizer, self.reading)
 
-    def _fit(self, fitted: Cache, tokens: Tokens) -> None:
-        if isinstance(self.scorer, DynamicModel):
-            self.scorer.restart(self.rates)
-        blocks = read(self.scorer, tokens, self.task.tokenizer.start, self.reading)
+    def _fit(self, fitted: Cache, scorer: Any, tokens: Tokens) -> None:
+        blocks = read(scorer, tokens, self.task.tokenizer.start, self.reading)
         fit_cache(fitted, lambda: (trace for _, trace in blocks))
         self._record(fitted)
 
@@ -111,31 +114,70 @@ class Adapted:
         segment, tokens = config.dynamic_segment, self.valid[: config.dynamic_tokens]
         if self.reading.carry_state:  # so that no segment is cut short by the end of a call
             self.reading = replace(self.reading, length=segment, batch_size=SEGMENTS_A_CALL)
-        self.scorer = DynamicModel(self.scorer, segment)
-        self.scorer.measure(_training_batches(self.task, self.scorer.head.device))
-
-        def loss_at(rates: Rates) -> float:
-            self.rates = rates
-            scores = self._score(tokens)
-            said = ", ".join(f"{name} {value:.3g}" for name, value in rates._asdict().items())
-            note(f"Dynamic evaluation with {said}: validation loss {scores['loss']:.4f}")
-            return float(scores["loss"]) if math.isfinite(scores["loss"]) else math.inf
+        self.dynamic = dynamic = DynamicModel(self.frozen, segment)
+        dynamic.measure(_training_batches(self.task, dynamic.head.device))
 
         wanted = {name: getattr(config, f"dynamic_{name}") for name in Rates._fields}
         given = {name: value for name, value in wanted.items() if value is not None}
         free = [name for name in FACTORS if name not in given]
-        self.rates = _search(loss_at, Rates(**given), free)
+        found = _search(partial(self._loss_at, dynamic, tokens), Rates(**given), free)
+        self._take_rates(dynamic, tokens, found)
+        if "lr" in free:
+            self._lower_if_unstable(dynamic, tokens)
         self.settings["dynamic"] = self.rates._asdict() | {"tuned": free}
+
+    def _loss_at(self, dynamic: DynamicModel, tokens: Tokens, rates: Rates) -> float:
+        dynamic.restart(rates)
+        loss = score(cast(LanguageModel, dynamic), tokens, self.task.tokenizer, self.reading)[
+            "loss"
+        ]
+        said = ", ".join(f"{name} {value:.3g}" for name, value in rates._asdict().items())
+        note(f"Dynamic evaluation with {said}: validation loss {loss:.4f}")
+        return float(loss) if math.isfinite(loss) else math.inf
+
+    def _take_rates(self, dynamic: DynamicModel, tokens: Tokens, rates: Rates) -> None:
+        """A cache is fitted again, since it has less to add to a model that learns."""
+        self.rates = rates
+        if copied := getattr(dynamic.model, "cache", None):
+            copied.load_state_dict(self.frozen.cache.state_dict())  # no earlier fit may matter
+            dynamic.restart(rates)
+            self._fit(copied, dynamic, tokens)
+
+    def _lower_if_unstable(self, dynamic: DynamicModel, tuned_on: Tokens) -> None:
+        """The best learning rate for a short text can diverge on the whole of it.
+
+        It is then halved for as long as that helps, since the first to get through may only just.
+        """
+        best: Scores | None = None
+        for halvings in range(MOST_HALVINGS + 1):
+            higher = self.rates
+            if halvings:
+                self._take_rates(dynamic, tuned_on, higher._replace(lr=higher.lr / 2))
+            try:
+                scores = self._score(self.valid)
+            except DynamicDiverged:
+                note(
+                    f"The learning rate {self.rates.lr:.3g} diverges on the whole validation text."
+                )
+                scores = None
+            if best and (not scores or scores["loss"] > best["loss"] - LEAST_GAIN):
+                self._take_rates(dynamic, tuned_on, higher)
+                break
+            best = scores
+            if best and not halvings:
+                break
+        self.valid_scores = best
 
 
 def protocol(config: Config) -> Results:
-    """Which of the three a score used."""
-    used = {
-        "model_cache": config.model.cache,
-        "cache": config.eval.cache,
-        "dynamic_segment": config.eval.dynamic and config.eval.dynamic_segment,
-    }
-    return {name: size for name, size in used.items() if size}
+    """Which of the three a score used, and whatever was set for dynamic evaluation."""
+    sizes = {"model_cache": config.model.cache, "cache": config.eval.cache}
+    used: Results = {name: size for name, size in sizes.items() if size}
+    if config.eval.dynamic:
+        changed = config.eval.model_dump(exclude_defaults=True)
+        used["dynamic_segment"] = config.eval.dynamic_segment
+        used |= {key: x for key, x in changed.items() if key.startswith("dynamic_")}
+    return used
 
 
 def summary(results: Results) -> Iterator[str]:

@@ -36,6 +36,7 @@ from tasks.tokenizer import Tokenizer
 
 NOTABLE_OVERLAP = 0.01  # less is only recorded: WikiText-2 itself has 0.2%
 SAMPLE_TOKENS, SAMPLE_PIECES = {"char": 300, "word": 60}, 100
+FILE_KEYS = "task.encoding", "task.format", "task.column", "task.documents"
 
 
 class TextExperiment(Experiment):
@@ -43,8 +44,9 @@ class TextExperiment(Experiment):
     # No limits or shares, which would move training text into the held-out splits.
     evaluation_keys = (
         "eval.*",
-        *(f"task.{key}" for key in ("path", "encoding", "format", "column")),
-        *(f"task.{key}" for key in ("documents", "reset_at_documents")),
+        "task.path",
+        *FILE_KEYS,
+        "task.reset_at_documents",
         "model.backend",
         "device",
     )
@@ -252,10 +254,24 @@ class TextExperiment(Experiment):
         self._note_idle_length(keys)
         text = scored_text(file, self.tokenizer, self.settings, keys)
         tokens, size = tokens_of(text, self.tokenizer, file), text.size(self.tokenizer)
-        if self.is_adapted:  # fitted on the run's own validation text
-            adapted = self._adapted(self.load_model())
+        if self.is_adapted:
+            adapted = self._with_own_corpus(keys)._adapted(self.load_model())
             return size.added_to(adapted.score(tokens)) | adapted.results
         return size.added_to(self._score(self.load_model(), tokens))
+
+    def _with_own_corpus(self, keys: Sequence[str]) -> Self:
+        """To fit settings on, where `keys` such as `task.encoding` describe a file to be scored."""
+        if "task.path" in keys:  # the user names the corpus
+            return self
+        trained = self.run.config(task=type(self.settings))
+        values = {key: trained.value_of(key) for key in keys if key in FILE_KEYS}
+        own = type(self)(self.config.with_values(values), self.run)
+        if own.fingerprint != self.run.manifest["data"]:
+            raise UserError(
+                "eval.cache and eval.dynamic are fitted on the run's validation text, which has "
+                "changed since training. To use it all the same, name it with task.path"
+            )
+        return own
 
     def _score(self, model: nn.Module, tokens: Tokens) -> Scores:
         with evaluating(model):

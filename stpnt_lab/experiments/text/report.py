@@ -92,6 +92,8 @@ class TextReport(Report):
             runs["adaptations"] = ""  # the columns name them
             runs["row"], runs["column"] = runs["cell"], self.apart(runs, runs["group"])
             for split, word in SPLITS.items():
+                if not any(f"{split}_loss" in row for row in rows):
+                    continue
                 title = f"{word} {self.metric.name} by training and evaluation length"
                 yield self.table(f"{split}-lengths", title, runs, split)
 

@@ -10,7 +10,11 @@ from stpnt_lab.runs.run import Run
 ADAPTATIONS = {
     "model_cache": "plastic cache of {:,}",
     "cache": "neural cache of {:,}",
-    "dynamic_segment": "dynamic evaluation",
+    "dynamic_segment": "dynamic evaluation every {:,}",
+    "dynamic_lr": "lr {:g}",
+    "dynamic_decay": "decay {:g}",
+    "dynamic_damping": "damping {:g}",
+    "dynamic_tokens": "tuned on {:,}",
 }
 
 
@@ -68,4 +72,4 @@ def describe_windows(protocol: Results) -> str:
 
 
 def adaptations(protocol: Results) -> list[str]:
-    return [words.format(protocol[key]) for key, words in ADAPTATIONS.items() if protocol.get(key)]
+    return [words.format(protocol[key]) for key, words in ADAPTATIONS.items() if key in protocol]
