@@ -117,7 +117,8 @@ class Comparison:
         if isinstance(higher_is_better, bool):
             higher_is_better = dict.fromkeys(summary["column"], higher_is_better)
         signs = summary["column"].map({x: 1 if up else -1 for x, up in higher_is_better.items()})
-        best = summary[best_of(summary["mean"] * signs, summary["column"], digits)]
+        is_best = best_of(summary["mean"] * signs, summary["column"], digits)
+        best = summary[is_best & (summary["absent"] == "")]  # a mean may lack its worst seeds
         return Table(name, title, caption, shown, summary, places_in(shown, best))
 
     def tables(self) -> Iterator[Table]:

@@ -80,6 +80,8 @@ class Contest:
         for rival in rivals:
             if len(lead := self.lead_over(rival)) < 2:
                 return f"it shares fewer than two seeds with {rival}"
+            if lead.mean() < -half_interval(lead):  # the two means are over different seeds
+                return f"it is behind {rival} on the {len(lead)} seeds that they share"
             if not lead.mean() > half_interval(lead):
                 return f"{self._interval(rival)}, which includes 0"
         return None
@@ -125,8 +127,8 @@ class Contest:
 
 def headline(comparison: Comparison) -> Iterator[str]:
     """The first item stands alone. With several settings, the others give one each."""
-    contests = [Contest(comparison, column) for column in comparison.runs["column"].unique()]
-    contests = [contest for contest in contests if len(contest.means)]
+    every = [Contest(comparison, column) for column in comparison.runs["column"].unique()]
+    contests = [contest for contest in every if len(contest.means)]
     if comparison.is_lone_run:
         yield _lone_run(comparison, contests)
     elif not contests:
@@ -136,7 +138,7 @@ def headline(comparison: Comparison) -> Iterator[str]:
     elif len(contests) == 1:
         yield _in_its_setting(contests[0])
     else:
-        yield _overall(contests)
+        yield _overall(every)
         yield from map(_in_its_setting, contests if len(contests) <= MOST_SETTINGS else [])
 
 
@@ -145,12 +147,20 @@ def _in_its_setting(contest: Contest) -> str:
     return f"{where}{contest.sentences()} {contest.flags}".strip()
 
 
-def _overall(contests: list[Contest]) -> str:
-    contests = [contest for contest in contests if len(contest.means) > 1]
+def _overall(every: list[Contest]) -> str:
+    contests = [contest for contest in every if len(contest.means) > 1]
     if not contests:
         return "No two rows were scored in the same setting on the same data, so none is best."
     if len(contests) == 1:
         return f"Only one setting has rows to compare. {_in_its_setting(contests[0])}"
+    if len(contests) == len(every):
+        return _tally(contests)
+    counted = f"Only {len(contests)} of the {len(every)} settings have rows to compare."
+    return f"{counted} {_tally(contests)}"
+
+
+def _tally(contests: list[Contest]) -> str:
+    """Different leaders may be luck, so this never says that the best depends on the setting."""
     won = [contest for contest in contests if len(contest.leaders) == 1]
     if not won:
         return f"The best rows tie in all {len(contests)} settings."
@@ -162,7 +172,7 @@ def _overall(contests: list[Contest]) -> str:
     share = f"{wins} of the {len(contests)}"
     if wins == len(contests):
         share = "both" if wins == 2 else f"all {wins}"
-    text = "The best model depends on the setting. " if others else ""
+    text = "No row is best in every setting. " if others else ""
     text += (
         f"{best} has the best test {words.name} in {share} settings, by {gaps}{words.gap(most)}. "
     )

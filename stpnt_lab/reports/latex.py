@@ -21,6 +21,7 @@ ESCAPES = str.maketrans({
     "<": r"\textless{}", ">": r"\textgreater{}", "|": r"\textbar{}", "[": "{[}", "]": "{]}",
     "`": r"\textasciigrave{}", '"': r'\texttt{"}', "*": "{*}",
     "±": r"$\pm$", "−": "$-$", "≤": r"$\le$", "≥": r"$\ge$", "≈": r"$\approx$", "∞": r"$\infty$",
+    "␣": r"\textvisiblespace{}", "↵": r"$\hookleftarrow$",
     **{character: f"\\{character}" for character in "&%$#_{}"},
     **_greek(),
 })  # fmt: skip

@@ -109,6 +109,7 @@ def opening(scores, metric=ERRORS):
         ({"a": [1], "b": [2]}, "The lead is not clear: each row ran with only one seed."),
         ({"a": [1, 1.1, None], "b": [5, 5.1, 5]}, "not clear: a has no score in 1 of its 3 runs."),
         ({"a": [1, 1], "b": [2, None]}, "not clear: it shares fewer than two seeds with b."),
+        ({"a": [5, 5.1, 0], "b": [4, 4.1, None]}, "it is behind b on the 2 seeds that they share."),
         ({"a": [1, 2], "b": [2, 1], "c": [3, 3]}, "a and b tie for best"),
         ({"a": [1], "b": [1.0004]}, "0.0004 nats better than b"),
         ({"a": [1], "b": [None]}, "a has a test error of 1.00 nats. There is no score for b."),
@@ -136,6 +137,14 @@ def test_the_opening_counts_the_settings_and_knows_when_higher_is_better():
     assert by_setting[1].startswith("With size=2, a is best, with a test accuracy of 60.0%")
     first, *_ = opening(scores | {("a", 3): [0.1, 0.1], ("b", 3): [0.2, 0.2]}, accuracy)
     assert "in 2 of the 3 settings" in first and first.endswith("Elsewhere the best is b.")
+    assert first.startswith("No row is best in every setting.")
+    first, *_ = opening(scores | {("a", 3): [None, None], ("b", 3): [0.2, 0.2]}, accuracy)
+    assert first.startswith("Only 2 of the 3 settings have rows to compare. a has the best")
+
+
+def test_a_mean_that_lacks_a_run_is_never_in_bold(trained_run):
+    folder = make_sweep(trained_run, {"a": [2.0, 2.1], "b": [1.0, None]})
+    assert "bold" not in (folder / "test.tex").read_text("utf-8")
 
 
 def test_one_seed_brings_no_talk_of_means_or_pairs(trained_run):
@@ -148,7 +157,7 @@ def test_one_seed_brings_no_talk_of_means_or_pairs(trained_run):
 
 @pytest.mark.skipif(not shutil.which("pdflatex"), reason="needs LaTeX")
 def test_tables_compile_and_fit_their_page():
-    names = [AWKWARD, '[φ] ≤ Λ--"x"`\n\n^~#', "*"]
+    names = [AWKWARD, '[φ] ≤ Λ--"x"`\n\n^~#', "*␣↵"]
     for name, columns in {"narrow": 1, AWKWARD: 20}.items():
         shown = pd.DataFrame([[row, *["−1.5 ± 0.1 (n=3)"] * columns] for row in names])
         table = Table(name, AWKWARD, AWKWARD, shown, shown, frozenset({(0, 1)}))

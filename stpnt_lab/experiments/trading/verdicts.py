@@ -188,6 +188,7 @@ class MarketReport(Report):
         table = pd.DataFrame(shown)
         table = table.loc[:, (table != "").any()]
         is_best = best_of(self.verdicts["sharpe"], pd.Series([x.column for x in self.cells]), 2)
+        is_best &= self.verdicts["missing"] == 0
         best = frozenset((row, list(table).index("Sharpe")) for row in table.index[is_best])
         return Table("verdict", "Verdict", caption, table, self.verdicts, best)
 
