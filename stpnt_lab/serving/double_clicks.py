@@ -10,26 +10,31 @@ from concurrent.futures import Future
 from math import inf
 from time import monotonic
 
-from stpnt_lab.serving.sessions import keyed
+from stpnt_lab.serving.sessions import keyed, new_token
 
 SECONDS = 3.0
 
 
 class Attempt(Future[str]):
-    expires = inf
+    def __init__(self, form: str) -> None:
+        super().__init__()
+        self.form, self.expires = form, inf
 
 
 class DoubleClicks:
     def __init__(self) -> None:
-        self.lock = threading.Lock()
-        self.recent: dict[str, Attempt] = {}
+        self.lock, self.key = threading.Lock(), new_token()
+        self.latest: dict[str, Attempt] = {}
+        """One for each token, or a code could be guessed at without limit just after its use."""
 
     def once(self, token: str, form: Sequence[str], step: Callable[[], str]) -> str:
         """The token that `step` gives, or just gave for the same form from the same browser."""
-        own = Attempt()
+        own = Attempt(keyed(self.key, repr(form)))
         with self.lock:
-            self.recent = {key: x for key, x in self.recent.items() if x.expires > monotonic()}
-            first = self.recent.setdefault(keyed(token, repr(form)), own)
+            self.latest = {key: x for key, x in self.latest.items() if x.expires > monotonic()}
+            if token not in self.latest or self.latest[token].form != own.form:
+                self.latest[token] = own
+            first = self.latest[token]
         if first is not own:
             return first.result()
         try:
@@ -39,7 +44,7 @@ class DoubleClicks:
             own.set_exception(error)
             raise
         with self.lock:  # the cookie may yet arrive between the two clicks
-            self.recent[keyed(fresh, repr(form))] = own
+            self.latest[fresh] = own
         own.expires = monotonic() + SECONDS
         own.set_result(fresh)
         return fresh

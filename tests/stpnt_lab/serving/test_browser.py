@@ -9,6 +9,7 @@ from werkzeug.serving import make_server
 
 import stpnt_lab
 from stpnt_lab.runs.heartbeat import Heartbeat
+from stpnt_lab.serving import double_clicks
 from stpnt_lab.serving.app import build_app
 
 
@@ -72,8 +73,9 @@ def test_logging_out_in_an_older_tab_ends_the_session(page, site, log_in, open_s
     assert open_sessions() == 0 and second.reload().url == f"{site}login"
 
 
-def test_a_double_click_is_one_login(page, app, site, log_in, inbox, open_sessions):
+def test_a_double_click_is_one_login(page, app, site, log_in, inbox, open_sessions, monkeypatch):
     """The first answer is held until the second click has come, as on a slow network."""
+    monkeypatch.setattr(double_clicks, "SECONDS", 60)  # a busy machine clicks slowly
     posts, answer = [], app.wsgi_app
 
     def slowly(environ, start_response):

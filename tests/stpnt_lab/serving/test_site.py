@@ -245,6 +245,13 @@ def test_a_form_sent_twice_is_one_login_only_in_that_browser_and_for_a_moment(
         assert db.execute("SELECT count(*) FROM sessions").fetchone() == (1,)
 
 
+def test_a_code_cannot_be_guessed_at_in_the_moment_after_its_use(asked, inbox, app, monkeypatch):
+    monkeypatch.setattr(double_clicks, "SECONDS", 600)
+    (copy := Browser(app)).client.set_cookie(asked.cookie.key, asked.cookie.value)
+    assert asked.enter(inbox.code)
+    assert not copy.enter("wrong") and not copy.enter(inbox.code)
+
+
 def test_a_login_leads_back_to_the_page_that_was_asked_for(app, ada, inbox):
     browser, wanted = Browser(app), "/pages/%C3%A9%20%231%3F/a.html?x=%26&y=1"
     login = browser.get(wanted, headers={"Accept": "text/html"}).location
