@@ -21,6 +21,7 @@ from stpnt_lab.inspection.inspection import MOST_SHOWN, Inspection, shown_span
 from stpnt_lab.inspection.measures import by_layer, visible
 from stpnt_lab.inspection.page import write_text_page
 from stpnt_lab.messages import UserError
+from stpnt_lab.reports.headline import listed
 from stpnt_lab.reports.tables import Table
 from stpnt_lab.runs.run import Run
 
@@ -105,7 +106,8 @@ class Comparison:
                 characters = sum(map(len, known.index))
                 unit, scores = "Bits per character", known.sum() / np.log(2) / characters
             ranked = ", ".join(f"{name} {x:.4f}" for name, x in scores.sort_values().items())
-            lines.insert(0, f"{unit} on this text, best first: {ranked}.")
+            part = f"the {len(known):,} pieces that every run knows" if unknown else "this text"
+            lines.insert(0, f"{unit} on {part}, best first: {ranked}.")
         return lines
 
     def save(self, folder: str | os.PathLike[str], title: str = "Runs compared") -> Path:
@@ -193,6 +195,8 @@ def compare(
         text = _text_of(found[source])
         if file is None:
             note += f" The text is the start of the validation split of {source}."
+    if favoured := [name for name, x in found.items() if _drops_spaces(x)]:
+        note += f" The comparison favours {listed(favoured)}, for which spaces cost nothing."
     text = text.replace("\r\n", "\n").replace("\r", "\n")
     found = {name: _inspect(x, InspectOptions(text)) for name, x in experiments.items()}
     tokenizers: list[Any] = [experiment.tokenizer for experiment in experiments.values()]
@@ -217,10 +221,15 @@ def _inspect(experiment: Experiment, options: InspectOptions) -> Inspection:
     return found
 
 
+def _drops_spaces(found: Inspection) -> bool:
+    tokenizer: Any = found.experiment.tokenizer
+    return not tokenizer.encode("  ")
+
+
 def _infidelity(found: Inspection) -> tuple[bool, float]:
     """How much of the text its tokens have lost: the white space, and what is unknown."""
     tokenizer: Any = found.experiment.tokenizer
-    return not tokenizer.encode("  "), np.mean(found.subject.passage.stream == tokenizer.unknown)
+    return _drops_spaces(found), np.mean(found.subject.passage.stream == tokenizer.unknown)
 
 
 def _text_of(found: Inspection) -> str:

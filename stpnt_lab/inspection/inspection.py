@@ -35,7 +35,7 @@ from stpnt_lab.inspection.reads import Reads, reads_around
 from stpnt_lab.inspection.token_axis import labels_that_fit
 from stpnt_lab.messages import UserError
 from stpnt_lab.pages import write_csv
-from stpnt_lab.reports.tables import Table
+from stpnt_lab.reports.tables import Table, best_of
 
 SHOWN, MOST_SHOWN = 64, 400
 ARRAYS_VERSION = 1
@@ -183,11 +183,8 @@ class Inspection:
             if len(frame):
                 write_csv(folder / f"{name}.csv", frame)
 
-        caption = "Each head's λ or γ is held at its mean, with no retraining."
-        shown = self.worth.map(lambda x: f"{x:.4f}" if isinstance(x, float) else x)
-        best = frozenset({(int(self.worth["loss"].argmin()), 1)} if len(self.worth) else ())
-        worth = [Table("worth", "What the gates are worth", caption, shown, self.worth, best)]
-        for table in (worth := worth if len(self.worth) else []):
+        worth = [_worth_table(self.worth)] if len(self.worth) else []
+        for table in worth:
             table.save(folder)
         untrained = measures.by_layer(self.untrained, "relative_write")
         pane = self.pane("", {f"{layer}.untrained": x for layer, x in untrained.items()})
@@ -226,7 +223,7 @@ class Inspection:
 
     def _measured(self, trace: Trace) -> measures.Arrays:
         passage = self.subject.passage
-        found = measures.measures(trace, passage.reset_every)
+        found = measures.measures(trace, passage.resets)
         return {name: values[passage.lead :] for name, values in found.items()}
 
     def _score(self, model: nn.Module) -> Scores:
@@ -297,6 +294,14 @@ class Inspection:
 
     def _draw_layer(self, layer: str) -> Figure:
         return gate_figures.one_layer(self.tokens, self.arrays, self.untrained, layer, self.span)
+
+
+def _worth_table(worth: pd.DataFrame) -> Table:
+    caption = "Each head's λ or γ is held at its mean, with no retraining."
+    shown = worth.map(lambda x: f"{x:.4f}" if isinstance(x, float) else x)
+    is_best = best_of(-worth["loss"], pd.Series("", worth.index), digits=4)
+    best = frozenset((row, 1) for row in worth.index[is_best])
+    return Table("worth", "What the gates are worth", caption, shown, worth, best)
 
 
 def inspect_subject(

@@ -63,10 +63,11 @@ def mean_age(decay: Tensor, write: Tensor) -> Tensor:
     return (accumulate(decay * earlier).sum(2) / mass.sum(2)).nan_to_num(0).float()
 
 
-def measures(trace: Trace, reset_every: int | None) -> Arrays:
+def measures(trace: Trace, resets: Sequence[int] = ()) -> Arrays:
     """The trace by head, and what follows from it for each layer.
 
     γ and the write strength have no scale of their own, so each also comes over its head's mean.
+    `resets` are the tokens that are read from an empty state.
     """
     channels = {
         name: value.float().reshape(len(value), value.shape[1] if value.ndim > 1 else 1, -1)
@@ -81,7 +82,7 @@ def measures(trace: Trace, reset_every: int | None) -> Arrays:
         decay = channels.get(f"{layer}.decay")
         if measure == "write" and decay is not None and decay.shape == value.shape:
             decay = decay.clone()
-            decay[:: reset_every or len(decay)] = 0
+            decay[[0, *resets]] = 0
             found[f"{layer}.window"] = mean_age(decay, value)
     return {name: value.numpy() for name, value in found.items()}
 

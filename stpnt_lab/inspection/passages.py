@@ -42,6 +42,14 @@ class Passage:
     def lead(self) -> int:
         return len(self.stream) - len(self.tokens)
 
+    @property
+    def resets(self) -> list[int]:
+        """The places in the stream that are read from an empty state, in order."""
+        places = set(range(0, len(self.stream), self.reset_every or len(self.stream)))
+        if self.reset_at is not None:
+            places.update(np.flatnonzero(self.stream == self.reset_at).tolist())
+        return sorted(places)
+
     def observe(self, model: Any) -> tuple[Any, Trace]:
         """The loss of each token, or None for vectors, and the trace of the whole stream."""
         with evaluating(model):
@@ -64,16 +72,12 @@ class Passage:
 
     def pieces(self, model: Any, start: int, stop: int) -> Iterator[tuple[Tensor, State]]:
         """Part of the stream, cut at each reset: every piece [1,T,...] and the state before it."""
-        period = self.reset_every or len(self.stream)
-        begin = start - start % period
-        resets = set(range(begin, stop, period))
-        if self.reset_at is not None:
-            resets |= set(begin + np.flatnonzero(self.stream[begin:stop] == self.reset_at))
+        resets = self.resets
         begin = max(reset for reset in resets if reset <= start)
         stream, state = self._on_device(model)[None], None
         for first, end in pairwise([*range(begin, start, TRACING_BLOCK), start]):
             state = model.features(stream[:, first:end], state)[1]
-        for first, end in pairwise([start, *sorted(x for x in resets if x > start), stop]):
+        for first, end in pairwise([start, *(x for x in resets if start < x < stop), stop]):
             yield stream[:, first:end], state
             state = None
 

@@ -36,7 +36,7 @@ def read_with_snapshots(run: Run, model: Any, passage: Passage, span: range) -> 
     model, found = copy.deepcopy(model), {}
     for place in np.unique(np.linspace(0, len(steps) - 1, MOST_SNAPSHOTS).round().astype(int)):
         model.load_state_dict(run.snapshot(steps[place]))
-        gates = measures.measures(gates_in(start.observe(model)[1]), passage.reset_every)
+        gates = measures.measures(gates_in(start.observe(model)[1]), start.resets)
         found[steps[place]] = {name: x[passage.lead :] for name, x in gates.items()}
     return found
 

@@ -46,6 +46,8 @@ def test_runs_with_different_tokenizers(train, trained_run):
     assert found.losses.loc["cab"].isna().all() and "cab" not in set(found.differences["text"])
     bits = (by_word.sum() - by_word[3]) / np.log(2) / len(text.replace("cab", ""))
     assert f"words {bits:.4f}" in found.summary()[0]
+    assert "on the 5 pieces that every run knows" in found.summary()[0]
+    assert "favours words, for which spaces cost nothing" in " ".join(found.summary())
     assert "1 of 6 pieces hold a token that some run does not know" in " ".join(found.summary())
 
     with pytest.raises(SystemExit, match="0"):

@@ -1,4 +1,5 @@
 import re
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -26,7 +27,7 @@ def test_the_window_is_the_weighted_mean_age():
 
 def test_the_window_of_steady_gates_and_after_a_reset():
     trace = {"0.decay": torch.tensor([[0.9, 1.0]]).repeat(400, 1), "0.write": torch.ones(400, 2)}
-    window = measures.measures(trace, reset_every=300)["0.window"]
+    window = measures.measures(trace, resets=[300])["0.window"]
     assert window[299].tolist() == pytest.approx([0.9 / (1 - 0.9), 299 / 2], rel=1e-4)
     assert window[300].tolist() == [0, 0]
 
@@ -91,6 +92,15 @@ def test_freezing_a_constant_gate_changes_nothing(decay, train):
     found = stpnt_lab.inspect(run, TEXT)
     assert found.worth["loss"].tolist() == pytest.approx([found.losses.mean()] * 4, rel=1e-5)
     assert found.arrays["1.window"].max() < 24
+
+
+def test_the_window_begins_anew_with_each_document(trained_run):
+    found = stpnt_lab.inspect(trained_run, TEXT)
+    line_end = found.experiment.tokenizer.encode("\n")[0]
+    passage = replace(found.subject.passage, reset_every=None, reset_at=line_end)
+    found.subject = replace(found.subject, passage=passage)
+    window = found.arrays["0.window"]
+    assert window.max() < 12 and not window[11::12].any() and window[10::12].all()
 
 
 def test_the_table_of_heads_multiplies_the_decays():

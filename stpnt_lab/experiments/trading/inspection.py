@@ -75,7 +75,7 @@ def inspect_trading(experiment: Experiment, options: InspectOptions) -> MarketIn
     if not 0 <= start < len(dates) - 1 or not 2 <= shown <= MOST_SHOWN:
         raise UserError(f"start must be below {len(dates) - 1:,}, and shown 2 to {MOST_SHOWN:,}")
 
-    found = measures.measures(_trace(session, traders[-1].model, place), None)
+    found = measures.measures(_trace(session, traders[-1].model, place))
     # A forecaster starts afresh in each window, so its memory's age does not follow from these.
     arrays = {
         name: x
