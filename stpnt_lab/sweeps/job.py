@@ -14,7 +14,7 @@ from typing import Any
 from stpnt_lab.commands import stored, train
 from stpnt_lab.commands.identity import Identity, as_resumed
 from stpnt_lab.config import read_config
-from stpnt_lab.experiments.base import open_experiment
+from stpnt_lab.experiments.base import SPLITS, open_experiment
 from stpnt_lab.files import write
 from stpnt_lab.messages import UserError
 from stpnt_lab.runs.run import Run
@@ -37,10 +37,12 @@ class Job:
     def status(self) -> str:
         run = Run(self.folder)
         status = run.status
-        done = [entry["overrides"] for entry in run.evaluations]
-        if status == "finished" and any(wanted not in done for wanted in self.evaluations):
-            return "pending"
-        return status
+        return "pending" if status == "finished" and self._evaluations_left(run) else status
+
+    def _evaluations_left(self, run: Run) -> list[list[str]]:
+        """`stpnt evaluate --save` may have done one for a single split, which is not enough."""
+        done = [x["overrides"] for x in run.evaluations if all(split in x for split in SPLITS)]
+        return [wanted for wanted in self.evaluations if wanted not in done]
 
     def fail(self, reason: str) -> None:
         write(Run(self.folder).error_file, reason)
@@ -52,12 +54,10 @@ class Job:
             if self.digest and self.digest != Identity(experiment).digest:
                 raise UserError("its data, code or first weights changed while the sweep ran")
             train.train_in(run, as_resumed(experiment, run))
-            scores = run.evaluations
-            for overrides in self.evaluations:
-                if overrides not in [entry["overrides"] for entry in scores]:
-                    result = stored.evaluate(run, overrides + where, trust_code=True)
-                    scores.append({"overrides": overrides, **result})
-                    run.write_evaluations(scores)
+            for overrides in self._evaluations_left(run):
+                scores = stored.evaluate(run, overrides + where, trust_code=True)
+                others = [entry for entry in run.evaluations if entry["overrides"] != overrides]
+                run.write_evaluations([*others, {"overrides": overrides, **scores}])
         except Exception as error:  # it stays in the table, and the other runs go on
             traceback.print_exc()
             kind = "" if isinstance(error, UserError) else f"{type(error).__name__}: "

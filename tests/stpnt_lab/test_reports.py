@@ -180,6 +180,17 @@ def test_a_tokenizer_that_loses_text_is_never_the_best(trained_run):
     assert re.findall(r"boldmath (\d\.\d{4})\}", latex) == ["2.0000"]
 
 
+def test_a_row_with_a_cache_is_compared_only_with_others_that_have_one(trained_run):
+    make_sweep(trained_run, {name: [1.0] for name in "abcd"})
+    for n, (bits, cache) in enumerate([(1.0, 8), (2.0, 16), (4.0, None), (3.0, None)]):
+        results = (run := Run(f"sweep/{n}-0")).results
+        results["test"] |= {"bits_per_byte": bits, "lossless": True, "lost_share": 0}
+        results["protocol"] |= {"cache": cache} if cache else {}
+        run.write_results(results)
+    latex = stpnt_lab.report("sweep").with_name("test-measures.tex").read_text("utf-8")
+    assert re.findall(r"boldmath (\d\.\d{4})\}", latex) == ["1.0000", "3.0000"]
+
+
 def test_different_data_never_shares_a_column_or_a_pair(trained_run):
     losses = {"a": [1.0, 2.0], "b": [3.0, 9.0]}
     folder = make_sweep(trained_run, losses, lambda *run: "other" if run == ("b", 1) else "usual")

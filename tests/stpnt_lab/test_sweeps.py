@@ -93,6 +93,15 @@ def test_a_restart_does_only_what_is_new(config, in_this_process, monkeypatch, c
     assert edited["steps"].tolist() == [5, 5]
 
 
+def test_an_evaluation_saved_for_one_split_is_completed(config, in_this_process):
+    spec = {"base": str(config), "seeds": [1], "evaluate": {"lengths": [6]}}
+    run = Run(stpnt_lab.sweep(spec, "out")["folder"].item())
+    (whole,) = run.evaluations
+    run.write_evaluations([{key: x for key, x in whole.items() if key != "test"}])
+    stpnt_lab.sweep(spec, "out")
+    assert run.evaluations == [whole]
+
+
 def test_a_crash_in_tuning_or_evaluation_is_no_result(config, in_this_process, monkeypatch):
     def crash(*_, **__):
         raise MemoryError

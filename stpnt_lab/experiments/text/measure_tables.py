@@ -22,6 +22,7 @@ MEASURES = {
     "word_perplexity": ("word perplexity", 2),
     "bits_per_byte": ("bits per byte", 4),
 }
+METHODS = "model_cache", "cache", "dynamic_segment"
 LABELS = ["model", "parameters", "tokenizer", "protocol", "text"]
 LONGEST_NUMBER = 1e9
 
@@ -31,6 +32,7 @@ def measure_table(scorings: Sequence[Scoring], split: str) -> Iterator[Table]:
     rows = [
         _labels(scoring, split)
         | {key: scoring.results[split][key] for key in (*MEASURES, "lossless")}
+        | {"methods": " ".join(key for key in METHODS if key in scoring.results["protocol"])}
         for scoring in scorings
         if "bits_per_byte" in scoring.results.get(split, {})
     ]
@@ -40,19 +42,22 @@ def measure_table(scorings: Sequence[Scoring], split: str) -> Iterator[Table]:
     runs["row"] = runs.groupby(LABELS, sort=False).ngroup()
     shown, numbers = runs.drop_duplicates("row")[LABELS].reset_index(drop=True), []
     is_lossless = runs.groupby("row")["lossless"].all()
+    rivals = (runs["text"] + runs["methods"]).groupby(runs["row"]).first()
     best: set[tuple[int, int]] = set()
     for key, (name, digits) in MEASURES.items():
         summary = summarise(runs, ["row", "column"], key)
         cells = spread(summary, "row", digits)[""]
         shown[name] = cells.mask(summary["mean"] > LONGEST_NUMBER, "over a billion")
         compares = is_lossless & (summary["mean"] <= LONGEST_NUMBER) & (key != "perplexity")
-        is_best = best_of(-summary["mean"].where(compares), shown["text"], digits)
+        is_best = best_of(-summary["mean"].where(compares), rivals, digits)
         best |= {(row, len(shown.columns) - 1) for row in shown.index[is_best]}
         numbers.append(shown[LABELS].assign(measure=key).join(summary.iloc[:, 2:]))
     caption = (
         "Word perplexity and bits per byte compare across tokenizers, on the same text. "
         "Token perplexity does not."
     )
+    if runs["methods"].nunique() > 1:
+        caption += " Bold marks the best of the rows with the same caches and dynamic evaluation."
     title = f"{SPLITS[split]} scores for each token, word and byte"
     yield Table(
         f"{split}-measures",
