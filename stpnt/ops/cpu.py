@@ -8,6 +8,7 @@ from stpnt.ops.cpu_kernels import attention_backward_kernel, attention_kernel
 from stpnt.ops.jit import blank, cpu_operator, is_plain, spread, undispatched
 
 STRIP = 64  # columns; a narrower job would spend too much of its time on reading its inputs
+LEAST_FOR_THREADS = 2**19  # numbers of the state, summed over the tokens
 
 
 def _division(state: Tensor) -> tuple[int, int]:
@@ -17,12 +18,17 @@ def _division(state: Tensor) -> tuple[int, int]:
     return strips, B * H * strips
 
 
+def _is_small(q: Tensor, state: Tensor) -> bool:
+    return q.shape[1] * state.numel() < LEAST_FOR_THREADS
+
+
 def _forward(
     q: Tensor, k: Tensor, v: Tensor, log_decay: Tensor, state: Tensor
 ) -> tuple[Tensor, Tensor]:
     out, final = blank(v, state)
     strips, jobs = _division(state)
-    spread(attention_kernel, jobs, q, k, v, log_decay.exp(), state, out, final, strips)
+    inputs = q, k, v, log_decay.exp(), state
+    spread(attention_kernel, jobs, *inputs, out, final, strips, is_small=_is_small(q, state))
     return out, final
 
 
@@ -34,7 +40,8 @@ def _backward(
     is_shared = strips > 1 and log_decay.shape[-1] == 1  # each strip then has a part of dlog λ
     parts = q.new_empty(*q.shape[:3], strips) if is_shared else dlog_decay
     inputs = q, k, v, log_decay.exp(), state, dout, dfinal
-    spread(attention_backward_kernel, jobs, *inputs, dq, dk, dv, parts, dstate, strips)
+    outputs = dq, dk, dv, parts, dstate
+    spread(attention_backward_kernel, jobs, *inputs, *outputs, strips, is_small=_is_small(q, state))
     return dq, dk, dv, parts.sum(-1, keepdim=True) if is_shared else dlog_decay, dstate
 
 

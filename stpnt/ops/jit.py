@@ -153,14 +153,18 @@ def _on_threads(name: str) -> Callable[..., int]:
 _spreaders: dict[Kernel, Callable[..., int]] = {}
 
 
-def spread(make: Callable[[], Kernel], jobs: int, first: Tensor, *rest: Tensor | int) -> None:
+def spread(
+    make: Callable[[], Kernel], jobs: int, first: Tensor, *rest: Tensor | int,
+    is_small: bool = False,
+) -> None:  # fmt: skip
     """Run the serial kernel `make()` as `kernel(start, stop, arguments)` on each thread's jobs.
 
     It is `launch` for a large kernel, which Numba would optimise three more times inside a
     `prange`. Here the threads call it by its address. Its arguments' types must not vary.
+    Work that `is_small` stays on this thread, since it would end before the others had started.
     """
     work, arguments = _compile(make, (), first.dtype, False), _arrays((first, *rest))
-    if (threads := workers(jobs)) == 1:
+    if is_small or (threads := workers(jobs)) == 1:
         work(0, jobs, arguments)
         return
     with _start_threads():

@@ -103,7 +103,8 @@ def test_odd_head_sizes(K, V, per_channel, backend, where):
 
 
 @pytest.mark.parametrize("threads", [1, 2, 3])
-def test_threads_do_not_change_the_fused_result(threads):
+def test_threads_do_not_change_the_fused_result(threads, monkeypatch):
+    monkeypatch.setattr("stpnt.ops.cpu.LEAST_FOR_THREADS", 0)
     case = random_case(3, 70, 3)
     wanted = run(case, "cpu")
     torch.set_num_threads(threads)
