@@ -43,7 +43,7 @@ RACES = {
         "war-and-peace-quick", "test", seconds=240, tuning_tokens=40_000,
         baselines={
             "lstm": Baseline("lstm", 256, 2, batch_size=32, length=32, lr=0.02, embedding=64),
-            "gpt-2": Baseline("gpt-2", 192, 2, batch_size=16, length=32, lr=0.001),
+            "gpt-2": Baseline("gpt-2", 192, 2, batch_size=16, length=32, lr=0.002),
         },
     ),
     "wikitext-2": Race(
