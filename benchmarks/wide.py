@@ -34,6 +34,8 @@ ENCODERS = [
     "softmax",
     "stpnt-lstm",
     "stpnt-delta",
+    "gla",
+    "retnet",
     "stpn-rnn",
     "ponder-lstm",
     "ponder-dnc",
