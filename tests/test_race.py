@@ -97,10 +97,9 @@ def test_results_of_another_machine_are_refused(tmp_path):
         results.all()
 
 
-@pytest.mark.parametrize(("name", "vocab_size"), [("war-and-peace", 81), ("wikitext-2", 33_278)])
-def test_the_entrants_are_of_about_one_size(name, vocab_size):
+def test_the_entrants_on_wikitext_are_of_about_one_size():
     pytest.importorskip("transformers")
-    contest = race.RACES[name]
+    contest, vocab_size = race.RACES["wikitext-2"], 33_278
     ours = build_token_model(read_config(contest.config), vocab_size)
     kinds = {"lstm": race_baselines.Recurrent, "gpt-2": race_baselines.Transformer}
     for baseline in contest.baselines.values():

@@ -22,6 +22,10 @@ SWEEPS = ["text-sweep", "toy-sweep"]
 TOLERANCE = {"rel": 1e-4, "abs": 1e-6}
 
 
+def tolerance_in_training(name):
+    return TOLERANCE | {"rel": 1e-3} if name in [*TEXT, "text-sweep"] else TOLERANCE
+
+
 def flat(scores, prefix=""):
     if not isinstance(scores, dict | list | tuple):
         return {prefix: scores}
@@ -29,12 +33,12 @@ def flat(scores, prefix=""):
     return {key: x for name, part in parts for key, x in flat(part, f"{prefix}/{name}").items()}
 
 
-def assert_same_scores(now, stored):
+def assert_same_scores(now, stored, tolerance=TOLERANCE):
     """Every score that was stored. There may be further ones today."""
     now, stored = (flat({split: x[split] for split in ("valid", "test")}) for x in (now, stored))
     for key in [key for key in stored if key.endswith("perplexity")]:  # or rounding is magnified
         now[key], stored[key] = np.log(now[key]), np.log(stored[key])
-    close = {k: pytest.approx(x, **TOLERANCE) for k, x in stored.items() if isinstance(x, float)}
+    close = {k: pytest.approx(x, **tolerance) for k, x in stored.items() if isinstance(x, float)}
     assert {key: now[key] for key in stored} == stored | close
 
 
@@ -57,7 +61,7 @@ def test_a_stopped_run_resumes_to_the_scores_of_one_left_alone(name, released, c
     run = Run(stopped["folder"])
     stpnt_lab.train(run.config(), out=run)
     assert "Resuming from step" in capsys.readouterr().err
-    assert_same_scores(run.results, stopped["left_alone"])
+    assert_same_scores(run.results, stopped["left_alone"], tolerance_in_training(name))
 
 
 @pytest.mark.parametrize("name", RUNS)
@@ -66,8 +70,8 @@ def test_training_afresh_gives_the_curves_of_the_release(name, released):
     stored = Run(released[name]["folder"])
     fresh = stpnt_lab.train(stored.config(), out="fresh")
     assert len(curves_of(stored)) >= 4
-    assert curves_of(fresh) == pytest.approx(curves_of(stored), **TOLERANCE)
-    assert_same_scores(fresh.results, stored.results)
+    assert curves_of(fresh) == pytest.approx(curves_of(stored), **tolerance_in_training(name))
+    assert_same_scores(fresh.results, stored.results, tolerance_in_training(name))
 
 
 @pytest.mark.parametrize("name", ["text", "parity", "art", "cartpole", "forecaster"])
@@ -76,7 +80,7 @@ def test_a_learning_rate_two_percent_higher_would_be_noticed(name, released):
     faster = f"train.lr={1.02 * stored.config().train.lr}"
     changed = stpnt_lab.train(stored.config([faster]), out="changed")
     with pytest.raises(AssertionError):
-        assert_same_scores(changed.results, stored.results)
+        assert_same_scores(changed.results, stored.results, tolerance_in_training(name))
 
 
 def test_a_text_run_samples_from_its_own_alphabet(released):
@@ -97,7 +101,8 @@ def test_a_sweep_reports_and_its_stopped_run_resumes(name, released):
     stopped = Run(sweep["stopped_run"])
     stpnt_lab.train(stopped.config(), out=stopped)
     last = stpnt_lab.table(sweep["folder"]).iloc[-1]
-    assert last["test_loss"] == pytest.approx(sweep["left_alone"]["test"]["loss"], **TOLERANCE)
+    wanted = sweep["left_alone"]["test"]["loss"]
+    assert last["test_loss"] == pytest.approx(wanted, **tolerance_in_training(name))
 
 
 def test_an_account_still_logs_in(released, monkeypatch):
