@@ -328,7 +328,12 @@ def _fail(message: str, status: int = 1) -> NoReturn:
 def _spare_the_collector() -> None:
     """Importing torch makes many objects that last, and each search for garbage visits them."""
     gc.set_threshold(20_000)
-    atexit.register(gc.freeze)
+    atexit.register(_skip_the_last_collection)
+
+
+def _skip_the_last_collection() -> None:
+    if "triton" not in sys.modules:  # Triton 3.9 would list its uncollected objects as leaks
+        gc.freeze()
 
 
 def main(arguments: list[str] | None = None) -> None:
