@@ -1,9 +1,6 @@
-"""Recurrent networks whose own weights change as they read: STPN-RNN and fast weights."""
-
-from typing import Literal
+"""STPN-RNN, a recurrent network with short-term plasticity in every synapse."""
 
 import torch
-import torch.nn.functional as F
 from torch import Tensor, nn
 
 from stpnt import twins
@@ -65,47 +62,3 @@ class STPNRNN(nn.Module):
         with torch.no_grad():
             trace = {"decay": decay.mean(1) / n, "gain": self.gain.abs().mean(1) * h.abs()}
         return self.out(h.to(self.bias.dtype)), (h[:, -1], fast), trace
-
-
-class FastWeights(nn.Module):
-    """An RNN with fast weights (Ba et al. 2016) keeps a decaying memory A of its hidden states.
-
-    With b = W h_{t-1} + C x_t, and s = relu(b) at first:
-
-        s ← relu(layer_norm(b + A s)), `inner_steps` times
-        h_t = s        A ← λ A + η h_t h_tᵀ
-
-    λ is `retention` and η is `write_rate`. Neither is learned.
-    """
-
-    def __init__(
-        self,
-        width: int,
-        hidden: int | None = None,
-        retention: float = 0.95,
-        write_rate: float = 0.5,
-        inner_steps: Literal[1, 2, 3, 4] = 1,
-    ) -> None:
-        super().__init__()
-        units = hidden or width
-        self.retention, self.write_rate, self.inner_steps = retention, write_rate, inner_steps
-        self.input = nn.Linear(width, units)
-        self.weight = nn.Parameter(0.05 * torch.eye(units))
-        self.norm = nn.LayerNorm(units)
-        self.out = readout(hidden, width)
-
-    def forward(self, x: Tensor, state: State = None) -> tuple[Tensor, State, Trace]:
-        if state is None:
-            state = [part.new_zeros(len(x), *part.shape) for part in (self.weight[0], self.weight)]
-        h, fast = state
-        outputs = []
-        for drive in self.input(x).to(self.weight.dtype).unbind(1):  # undoes autocast
-            boundary = drive + F.linear(h, self.weight)
-            h = boundary.relu()
-            for _ in range(self.inner_steps):
-                h = self.norm(boundary + (fast * h[:, None]).sum(2)).relu()
-            fast = torch.addcmul(
-                self.retention * fast, h[..., None], h[:, None], value=self.write_rate
-            )
-            outputs.append(h)
-        return self.out(torch.stack(outputs, 1)), (h, fast), {}

@@ -52,6 +52,15 @@ def stpn(draw: Draw, scale: float, width: int, N: int) -> tuple[Tensor, ...]:
     return x, weight, draw.normal(N), decay, gain, draw.normal(ROWS, N), fast
 
 
+def fast_weights(draw: Draw, scale: float, N: int) -> tuple[Tensor | float, ...]:
+    """The drive, W, the layer norm's scale and shift, h and A, and then the options."""
+    drive, h = scale * draw.normal(ROWS, RECURRENT_STEPS, N), scale * draw.normal(ROWS, N)
+    weight, fast = N**-0.5 * draw.normal(N, N), N**-0.5 * draw.normal(ROWS, N, N)
+    retention, write_rate, epsilon, inner_steps = 0.8, 0.3, 1e-3, 1
+    norm = draw.normal(N), draw.normal(N)
+    return drive, weight, *norm, h, fast, retention, write_rate, epsilon, inner_steps
+
+
 def head(draw: Draw, scale: float) -> tuple[Tensor, ...]:
     """Hidden vectors, the head's weight and bias, and targets."""
     tokens, width, words = 50, 6, 9
