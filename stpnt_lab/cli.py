@@ -258,7 +258,8 @@ def report(
     if (opening := page.with_name("outcome.txt")).is_file():
         _show(["", *opening.read_text("utf-8").splitlines()])
     titles = {"test": "Test scores", "test-measures": "For each token, word and byte"}
-    for name, title in (titles | {"verdict": "Verdict", "summary": "Summary"}).items():
+    titles |= {"claims": "Claims", "verdict": "Verdict", "summary": "Summary"}
+    for name, title in titles.items():
         if (table := page.with_name(f"{name}.md")).is_file():
             print(f"\n{title}:\n\n{table.read_text('utf-8')}", end="")
     print(f"\nReport: {page}")

@@ -163,8 +163,9 @@ def fast_weights_fused(
     retention: float, write_rate: float, epsilon: float, inner_steps: int,
 ) -> tuple[Tensor, Tensor]:  # fmt: skip
     B, _, N = drive.shape
-    if (h.shape, fast.shape, inner_steps) != ((B, N), (B, N, N), 1):
-        raise ValueError(f"a state {list(fast.shape)} or {inner_steps} inner steps do not fit")
+    assert inner_steps == 1
+    if (h.shape, fast.shape) != ((B, N), (B, N, N)):
+        raise ValueError(f"a state {list(fast.shape)} does not fit an input {list(drive.shape)}")
     constants = drive.new_tensor([retention, write_rate, epsilon])
     hidden, *_, last = scan(drive, weight, scale, shift, constants, h, fast.mT)
     return hidden[:, 1:], last.mT

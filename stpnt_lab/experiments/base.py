@@ -79,6 +79,8 @@ class Experiment(ABC):
     uses_trainer = True
     """False if `learner` gives another, which then takes the plain path on a GPU."""
     takes_several_processes = True
+    takes_claims = True
+    """False where the seeds' spread is not all the luck in a score, so they cannot settle one."""
     reports_after_training = False
     is_sized_whole = False
     """True if a sweep's `size.parameters` counts all of the model, and not its stack alone."""

@@ -56,6 +56,7 @@ class Comparison:
         self.name, self.axes, self.baseline = (
             manifest[key] for key in ("name", "axes", "baseline")
         )
+        self.claims: dict[str, dict[str, Any]] = manifest.get("claims", {})
         self.first_axis, *self.other_axes = self.axes
         self.is_lone_run = not SweepFolder(path).exists
         runs = runs.assign(**{fact: None for fact in FACTS if fact not in runs})

@@ -8,6 +8,7 @@ import pandas as pd
 from stpnt_lab.files import remove_outputs
 from stpnt_lab.pages import write_page
 from stpnt_lab.reports.charts import Chart, along_axes, learning_curves, save_charts
+from stpnt_lab.reports.claims import Score, claims_table, plain_scores
 from stpnt_lab.reports.comparison import Comparison, file_name
 from stpnt_lab.reports.headline import headline
 from stpnt_lab.reports.tables import Table
@@ -18,6 +19,7 @@ class Report(Comparison):
     OPTIONAL_OUTPUTS: tuple[str, ...] = (
         "*-paired",
         "by-*",
+        "claims",
         "learning-curves",
         "*-one-column",
         "tuning",
@@ -29,6 +31,15 @@ class Report(Comparison):
     def findings(self) -> Iterator[str]:
         """What the page opens with."""
         return headline(self)
+
+    def claim_scores(self) -> dict[str, Score]:
+        """What a claim may be about, by the name of its table."""
+        return plain_scores(self)
+
+    def tables(self) -> Iterator[Table]:
+        if self.claims:
+            yield claims_table(self, self.claim_scores())
+        yield from super().tables()
 
     def appendix(self) -> Iterator[Table]:
         yield from super().appendix()

@@ -7,15 +7,17 @@ flatters a model that seldom does.
 import math
 from abc import abstractmethod
 from collections.abc import Callable, Iterator
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
 
+from stpnt_lab.reports.claims import Score
 from stpnt_lab.reports.headline import listed
 from stpnt_lab.reports.report import Report
 from stpnt_lab.reports.tables import LEVEL, Table, best_of, grid_of, places_in, summarise
+from stpnt_lab.runs.results import Metric
 
 
 class Duration(NamedTuple):
@@ -62,6 +64,12 @@ def censored_median(
     return at((count - 1) // 2, count // 2), interval
 
 
+def _durations(attempts: pd.DataFrame, unit: str) -> pd.Series:
+    """For a run that did not solve its task, what it spent, or infinity if it diverged."""
+    spent = attempts[unit].astype(float).mask(attempts["status"] == "diverged", math.inf)
+    return attempts[f"{unit}_to_solve"].astype(float).where(attempts["is_solved"] == 1, spent)
+
+
 class SolvingReport(Report):
     """A run that diverged never solves its task. One that failed or is pending is not counted."""
 
@@ -103,6 +111,22 @@ class SolvingReport(Report):
                 if cells.any()
             ]
             yield f"Validation reached {self.solved_means} {'; '.join(parts)}."
+
+    def claim_scores(self) -> dict[str, Score]:
+        durations = {f"{x}-to-solve": partial(self._restricted, x) for x in self.UNITS}
+        return super().claim_scores() | durations
+
+    def _restricted(self, unit: str, runs: pd.DataFrame) -> tuple[pd.Series, Metric]:
+        """Each duration, cut off at the shortest unsolved run: up to there, all of them are known.
+
+        Their mean is the restricted mean of survival analysis.
+        """
+        columns = ["status", "is_solved", unit, f"{unit}_to_solve"]
+        attempts = self.attempts.reindex(runs.index, columns=columns)
+        durations = _durations(attempts, unit).where(attempts["is_solved"].notna())
+        limit = durations[attempts["is_solved"] == 0].min()
+        name = f"{unit} to solve" + (f", counted up to {limit:,.0f}" if limit < math.inf else "")
+        return durations.clip(upper=limit), Metric(f"{unit}_to_solve", name, digits=0)
 
     def _named(self, cell: str) -> str:
         run = self.runs[self.runs["cell"] == cell].iloc[0]
@@ -161,8 +185,7 @@ class SolvingReport(Report):
             is_solved = runs["is_solved"] == 1
             if runs[key][is_solved].isna().any():
                 return {"text": "not recorded"}
-            budgets = runs[unit].astype(float).mask(runs["status"] == "diverged", math.inf)
-            values = runs[key].astype(float).where(is_solved, budgets)
+            values = _durations(runs, unit)
             median, interval = censored_median(list(map(Duration, values, ~is_solved)))
             found = {"text": str(median), "median": median.value, "censored": median.censored}
             if interval:

@@ -85,6 +85,8 @@ class _Plan:
 
         self.spec, self.name, self.root = spec, name, folder.folder.resolve()
         self.maker = JobMaker(spec, self.root, self.format_1)
+        if spec.claims and not all(x.takes_claims for x in self.maker.experiments.values()):
+            raise UserError("seeds cannot settle claims on this task; read its report's verdict")
         self.spaces = spaces_by_cell(self.maker)
         self.tunings = {
             describe(cell): self._new_tuning(cell)
@@ -173,6 +175,10 @@ class _Plan:
         to_come = 0 if tuning.best else tuning.tune.budget(tuning.space) - len(entries)
         return entries + [self._entry(cell, "tuning", seed, None) | {"chosen": False}] * to_come
 
+    def _claim(self, name: str) -> dict[str, Any]:
+        better, than = self.spec.cells_compared(name)
+        return {"better": better, "than": than, "score": self.spec.claims[name].score}
+
     def manifest(self) -> dict[str, Any]:
         runs, pretrained = [], set()
         for cell in self.spec.cells:
@@ -189,6 +195,7 @@ class _Plan:
             "name": self.name,
             "axes": {axis: list(levels) for axis, levels in self.spec.axes.items()},
             "baseline": self.spec.baseline,
+            "claims": {name: self._claim(name) for name in self.spec.claims},
             "spec": self.spec.model_dump(mode="json"),
             "extends_by_default": self.extends_by_default,
             "runs": runs,

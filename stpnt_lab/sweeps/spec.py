@@ -43,6 +43,15 @@ class Pretraining(Section):
     into: str = "train.init_from"
 
 
+class Claim(Section):
+    """Each side names a row, or gives levels by their axes. `at` gives the levels of both."""
+
+    better: Any
+    than: Any
+    at: dict[str, Any] = Field(default_factory=dict)
+    score: str = "test"
+
+
 class Evaluate(Section):
     lengths: list[Length] = Field(default_factory=list)
     carried: bool = False
@@ -62,6 +71,7 @@ class Sweep(Section):
     pretrain: dict[str, Pretraining] = Field(default_factory=dict)
     tune: Tune | None = None
     baseline: str | None = None
+    claims: dict[str, Claim] = Field(default_factory=dict)
     earlier_trials: Annotated[int, Field(ge=0, strict=True)] = 0
     solved_accuracy: Annotated[float, Field(gt=0, le=1, strict=True)] | None = None
     evaluate: Evaluate = Field(default_factory=Evaluate)
@@ -98,7 +108,25 @@ class Sweep(Section):
             self.check_level(axis, label(level))
         if self.baseline is not None:
             self.check_level(next(iter(self.grid)), self.baseline)
+        for name in self.claims:
+            self.cells_compared(name)
         return self
+
+    def cells_compared(self, name: str) -> tuple[Cell, Cell]:
+        """By a claim: the one that it calls better, and the other."""
+        claim, cells = self.claims[name], []
+        only = {axis: next(iter(levels)) for axis, levels in self.axes.items() if len(levels) == 1}
+        for side in (claim.better, claim.than):
+            own = side if isinstance(side, dict) else {next(iter(self.axes)): side}
+            cell = only | {str(axis): label(level) for axis, level in (claim.at | own).items()}
+            for axis, level in cell.items():
+                self.check_level(axis, level)
+            for axis in self.axes.keys() - cell.keys():
+                raise ValueError(f"the claim '{name}' needs a level of {axis}; give it under at")
+            cells.append(cell)
+        if cells[0] == cells[1]:
+            raise ValueError(f"the claim '{name}' compares a cell with itself")
+        return cells[0], cells[1]
 
     def _check_tuning(self) -> None:
         if "tune" in self.set:
@@ -300,4 +328,6 @@ def read_sweep(source: ConfigSource, overrides: Sequence[str] = ()) -> Sweep:
         keys = [*keys_of(Sweep), *keys_of(Tune, "tune."), *keys_of(Slurm, "slurm.")]
         for name in settings["pretrain"] if isinstance(settings.get("pretrain"), dict) else ():
             keys += keys_of(Pretraining, f"pretrain.{name}.")
+        for name in settings["claims"] if isinstance(settings.get("claims"), dict) else ():
+            keys += keys_of(Claim, f"claims.{name}.")
         raise UserError(explain(error, keys)) from None

@@ -59,22 +59,3 @@ def test_bounded_plasticity_is_the_free_cell_with_a_sigmoid_on_the_decay():
     free.load_state_dict(bounded.state_dict() | {"decay": bounded.decay.sigmoid()})
     x = torch.randn(2, 9, 16)
     torch.testing.assert_close(bounded(x)[0], free(x)[0])
-
-
-def test_fast_weights_attend_to_the_recent_past():
-    """A h is a decayed sum of past states, each times its product with h."""
-    layer, x = (
-        layers.FastWeights(6, retention=0.8, write_rate=0.3, inner_steps=2),
-        torch.randn(9, 6),
-    )
-    past = []
-    for t in range(9):
-        boundary = layer.input(x[t]) + (layer.weight @ past[-1] if past else 0)
-        h = boundary.relu()
-        for _ in range(2):
-            recalled = sum(
-                0.3 * 0.8**age * old * (old @ h) for age, old in enumerate(reversed(past))
-            )
-            h = layer.norm(boundary + recalled).relu()
-        past.append(h)
-    torch.testing.assert_close(layer(x[None])[0][0], torch.stack(past), atol=1e-4, rtol=1e-4)

@@ -16,7 +16,7 @@ from stpnt import LanguageModel, Stack, VectorModel, build_stack, layers, twins
 from stpnt.layers.conv import ShortConv
 from stpnt.layers.gates import LearnedDecay
 from stpnt.layers.recurrent import LSTMCore
-from stpnt.ops import head_loss, reference, stpn
+from stpnt.ops import fast_weights, head_loss, reference, stpn
 from stpnt.ops.linear import Linear
 from stpnt.sampling import sample
 from stpnt.stack import MLP, Block
@@ -173,6 +173,7 @@ LAYERS = {
     "lstm": lambda backend: layers.LSTM(WIDTH, backend=backend),
     "large lstm": lambda backend: layers.LSTM(WIDTH, 70, backend),
     "stpn": lambda backend: layers.STPNRNN(WIDTH, 5, backend=backend),
+    "fast": lambda backend: layers.FastWeights(WIDTH, 5, backend=backend),
     "dnc": lambda backend: ACT(WIDTH, DNCCell(WIDTH, rows=6, backend=backend), repeats=1),
     "sparse": lambda backend: ACT(WIDTH, DNCCell(WIDTH, top_k=3, backend=backend), repeats=1),
 }
@@ -189,6 +190,7 @@ OPERATOR_EDITS = [
     ("large lstm", "auto", reference, "lstm_reference", "c.tanh()", "c"),
     ("stpn", "auto", stpn, "stpn_reference", "fast / n[..., None]", "fast"),
     ("stpn", "auto", stpn, "stpn_reference", "+ EPSILON", "+ 1e-5"),
+    ("fast", "auto", fast_weights, "fast_weights_reference", "retention * fast", "fast"),
     ("dnc", "auto", memory, "access_reference", "usage * retained", "0.9 * usage * retained"),
     ("dnc", "auto", memory, "_activate", "1 + F.softplus(raw.st", "F.softplus(raw.st"),
     ("sparse", "auto", links, "_by_read_head", "[backward, forward]", "[forward, backward]"),

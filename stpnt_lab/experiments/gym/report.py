@@ -46,7 +46,7 @@ class GymReport(SolvingReport):
         """Without the environments that set no bar, since their runs did not fail to reach one."""
         has_bar = runs.reindex(columns=BAR_FACTS).notna().any(axis=1)
         runs = runs[runs["source"].isin(runs["source"][has_bar]) | runs["source"].isna()]
-        return runs.assign(is_solved=runs["steps_to_solve"].notna())
+        return runs.assign(is_solved=runs.reindex(columns=BAR_FACTS)["steps_to_solve"].notna())
 
     def tuning_scores(self) -> tuple[Metric, pd.Series]:
         returns = pd.Series(self.tuning.get(AVERAGE.key), self.tuning.index, float)

@@ -55,6 +55,7 @@ class TradingExperiment(Experiment):
     metric = Sharpe("sharpe", "Sharpe ratio", higher_is_better=True, digits=2)
     evaluation_keys = backtests.EVALUATION_KEYS
     takes_several_processes, reports_after_training = False, True
+    takes_claims = False
 
     @classmethod
     def variant_for(cls, config: Config) -> type[Experiment]:

@@ -1,0 +1,108 @@
+"""The verdict on each of a sweep's claims that one cell is better than another."""
+
+import math
+from collections.abc import Callable, Mapping
+from dataclasses import replace
+from typing import Any
+
+import pandas as pd
+
+from stpnt_lab.messages import suggest
+from stpnt_lab.reports.comparison import PONDER_STEPS, Comparison, file_name
+from stpnt_lab.reports.headline import Wording
+from stpnt_lab.reports.tables import (
+    Table,
+    ends_of,
+    half_interval,
+    highest_of,
+    largest_difference,
+)
+from stpnt_lab.runs.results import Metric
+
+CAPTION = (
+    "The lead is how much better the first cell is than the second, seed by seed, with Student's "
+    "95% interval. A claim holds if that interval is above 0, and fails if it is below. The "
+    "intervals are not corrected for the number of claims."
+)
+
+
+type Score = Callable[[pd.DataFrame], tuple[pd.Series, Metric]]
+"""It takes the runs of two cells, and gives a value for each run and what those values are."""
+
+
+class _NoVerdict(Exception):
+    pass
+
+
+def plain_scores(comparison: Comparison) -> dict[str, Score]:
+    """By the name of their table. Fewer ponder steps count as better."""
+
+    def column(metric: Metric) -> Score:
+        def values(runs: pd.DataFrame) -> tuple[pd.Series, Metric]:
+            return metric.scale * runs.reindex(columns=[metric.key])[metric.key], metric
+
+        return values
+
+    own = comparison.metric
+    test = replace(own, key=f"test_{own.key}", name=f"test {own.name}")
+    further = [x for x in comparison.FURTHER if x is PONDER_STEPS or x not in comparison.UNRANKED]
+    return {"test": column(test)} | {file_name(metric): column(metric) for metric in further}
+
+
+def claims_table(comparison: Comparison, scores: Mapping[str, Score]) -> Table:
+    shown, numbers = [], []
+    for name, claim in comparison.claims.items():
+        try:
+            texts, figures = _judge(comparison.runs, claim, scores)
+        except _NoVerdict as reason:
+            texts, figures = {"verdict": f"no verdict: {reason}"}, {}
+        shown.append({"claim": name} | texts)
+        numbers.append(shown[-1] | figures)
+    columns = ["claim", "verdict", "score", "lead", "seeds"]
+    text = pd.DataFrame([dict.fromkeys(columns, "") | line for line in shown])
+    return Table("claims", "Claims", CAPTION, text, pd.DataFrame(numbers))
+
+
+def _judge(
+    runs: pd.DataFrame, claim: Mapping[str, Any], scores: Mapping[str, Score]
+) -> tuple[dict[str, str], dict[str, float]]:
+    if claim["score"] not in scores:
+        raise _NoVerdict(f"there is no score {claim['score']}; {suggest(claim['score'], scores)}")
+    better, worse = (_runs_of(runs, claim[side]) for side in ("better", "than"))
+    pair = pd.concat([better, worse])
+    if pair["source"].nunique() > 1:
+        raise _NoVerdict("the two cells were scored on different data")
+    values, metric = scores[claim["score"]](pair)
+    values = values.astype(float).replace(math.inf, math.nan)
+    if len(lacking := pair[values.isna()]):  # such a run could hide any difference
+        counts = lacking["status"].replace("finished", "without this score").value_counts()
+        raise _NoVerdict(f"of its runs, {', '.join(f'{n} {x}' for x, n in counts.items())}")
+    first, second = (values[side.index].set_axis(side["seed"]) for side in (better, worse))
+    lead = first - second if metric.higher_is_better else second - first
+    if len(lead) < 2:
+        raise _NoVerdict("it needs at least two seeds")
+
+    words, mean = Wording(metric), float(lead.mean())
+    low, high = ends_of(mean, half_interval(lead), highest_of(metric), is_gap=True)
+    texts = {
+        "verdict": _verdict(low, high, words),
+        "score": metric.name,
+        "lead": f"{words.number(mean)} [{words.number(low)}, {words.number(high)}]",
+        "seeds": str(len(lead)),
+    }
+    return texts, {"lead": mean, "low": low, "high": high}
+
+
+def _runs_of(runs: pd.DataFrame, cell: Mapping[str, str]) -> pd.DataFrame:
+    return runs[(runs[list(cell)] == pd.Series(cell)).all(axis=1)]
+
+
+def _verdict(low: float, high: float, words: Wording) -> str:
+    if low > 0 or high < 0:
+        return "holds" if low > 0 else "fails"
+    if low == high:
+        return "no difference with any seed"
+    size = largest_difference(low, high, highest_of(words.metric), words.metric.digits)
+    if size is None:
+        return "no verdict: the interval rules nothing out"
+    return f"no difference larger than {size} {words.unit_of_gaps}".rstrip()

@@ -1,0 +1,115 @@
+"""A sweep's claims, from the file to the verdict."""
+
+from pathlib import Path
+from unittest import mock
+
+import pandas as pd
+import pytest
+from scipy import stats
+
+import stpnt_lab
+from stpnt_lab.experiments.gym.experiment import GymExperiment
+from stpnt_lab.experiments.gym.report import GymReport
+from stpnt_lab.messages import UserError
+from stpnt_lab.runs.sweep_folder import SweepFolder
+from stpnt_lab.sweeps.spec import read_sweep
+
+
+def judged(ours, theirs, score="test"):
+    """The claim that ours is better. Each side gives the facts of each seed."""
+    shared = {"stage": "final", "status": "finished", "data": "d", "tokenizer": "t", "steps": 900}
+    runs = {"ours": enumerate(ours), "theirs": reversed(list(enumerate(theirs)))}
+    rows = [shared | {"model": m, "seed": n} | facts for m in runs for n, facts in runs[m]]
+    claim = {"better": {"model": "ours"}, "than": {"model": "theirs"}, "score": score}
+    manifest = {"name": "trial", "axes": {"model": list(runs)}, "baseline": None}
+    SweepFolder("sweep").write_manifest(manifest | {"claims": {"ours wins": claim}})
+    with mock.patch("stpnt_lab.reports.comparison.table", return_value=pd.DataFrame(rows)):
+        report = GymReport(Path("sweep"), GymExperiment.metric)
+    return next(report.tables()).numbers.iloc[0]
+
+
+def returns(*values):
+    return [{"test_mean_return": x} for x in values]
+
+
+def solving(*steps):
+    return [{"solved_return": 195, "steps_to_solve": x} for x in steps]
+
+
+def test_the_lead_has_the_interval_of_a_paired_t_test():
+    ours, theirs = (10, 52, 33, 71), (8, 49, 31, 66)
+    claim = judged(returns(*ours), returns(*theirs))
+    expected = stats.ttest_rel(ours, theirs).confidence_interval()
+    assert (claim["low"], claim["high"]) == pytest.approx(tuple(expected))
+    assert claim["verdict"] == "holds"
+    assert judged(returns(*theirs), returns(*ours))["verdict"] == "fails"
+
+
+def test_an_unclear_claim_gives_the_farther_end():
+    """The leads are -1, 1 and 3, so the interval is 1 ± 4.303 × 2 / √3."""
+    assert judged(returns(4, 6, 8), returns(5, 5, 5))["verdict"] == "no difference larger than 6.0"
+
+
+def test_lower_is_better_for_a_fall():
+    ours, theirs = ([{"largest_fall": x} for x in side] for side in ((1, 2, 3), (11, 13, 12)))
+    claim = judged(ours, theirs, "largest-fall")
+    assert (claim["verdict"], claim["lead"]) == ("holds", 10)
+
+
+def test_durations_are_cut_off_at_the_shortest_unsolved_run():
+    """Their 2,000 steps count as 900, since our unsolved run may have needed even more."""
+    claim = judged(solving(100, 300, None), solving(600, 2000, 800), "steps-to-solve")
+    assert claim["score"] == "steps to solve, counted up to 900"
+    assert claim["lead"] == pytest.approx((500 + 600 - 100) / 3)
+
+
+@pytest.mark.parametrize(
+    ("ours", "theirs", "score", "reason"),
+    [
+        ([*returns(9, 9), {"status": "diverged"}], returns(1, 2, 3), "test", "1 diverged"),
+        ([*solving(9, 9), {"status": "pending"}], solving(90, 91, 92), "steps-to-solve", "1 pend"),
+        ([{"status": "pending"}] * 2, [{"status": "pending"}] * 2, "steps-to-solve", "4 pending"),
+        (returns(9, 9), returns(1, 2), "steps-to-solve", "4 without this score"),
+        (returns(9), returns(1), "test", "two seeds"),
+        (returns(9, 8), [x | {"data": "e"} for x in returns(1, 2)], "test", "different data"),
+        (returns(9, 8), returns(1, 2), "largest-fal", "largest-fall"),
+    ],
+)
+def test_without_the_evidence_there_is_no_verdict(ours, theirs, score, reason):
+    verdict = judged(ours, theirs, score)["verdict"]
+    assert verdict.startswith("no verdict: ")
+    assert reason in verdict
+
+
+def with_claim(**claim):
+    grid = {"model.width": [8, 16], "model.heads": [1, 2], "model.conv": [4]}
+    return {"base": "art", "grid": grid, "claims": {"wider": claim}}
+
+
+def test_a_side_takes_its_other_levels_from_at():
+    sweep = read_sweep(with_claim(better=16, than={"model.width": 8}, at={"model.heads": 2}))
+    rest = {"model.heads": "2", "model.conv": "4"}
+    expected = {"model.width": "16"} | rest, {"model.width": "8"} | rest
+    assert sweep.cells_compared("wider") == expected
+
+
+@pytest.mark.parametrize(
+    ("claim", "message"),
+    [
+        ({"better": 16, "than": 8}, "needs a level of model.heads"),
+        ({"better": 16, "than": 9, "at": {"model.heads": 1}}, "has no level 9"),
+        ({"better": 8, "than": 8, "at": {"model.heads": 1}}, "with itself"),
+        ({"better": 16, "then": 8}, "claims.wider.than"),
+    ],
+)
+def test_a_claim_must_name_two_cells(claim, message):
+    with pytest.raises(UserError, match=message):
+        read_sweep(with_claim(**claim))
+
+
+def test_trading_keeps_its_own_verdict():
+    claims = {"more": {"better": 0.9, "than": 0.5}}
+    sweep = {"base": "trading", "grid": {"agent.discount": [0.5, 0.9]}, "claims": claims}
+    with pytest.raises(UserError, match="cannot settle claims"):
+        stpnt_lab.sweep(sweep, out="sweep")
+    assert not Path("sweep").exists()
