@@ -23,6 +23,13 @@ grid:
     # The Huber loss down-weights the rare terminal steps, which alone keep the Q-values bounded.
     no target, squared loss: {agent.target: none, agent.huber: null}
     soft, squared loss: {agent.huber: null}
-tune: {lr: [0.0003, 0.001, 0.003], extend: 0}
-seeds: [1, 2, 3, 4, 5]
+tune: {lr: [0.0003, 0.001, 0.003]}
+seeds: [1, 2, 3, 4, 5, 6, 7, 8, 9, 10]
 baseline: soft target
+claims:
+  A target network raises the average return:
+    {better: "soft, squared loss", than: "no target, squared loss", score: average-valid-return}
+  A target network makes the largest fall smaller:
+    {better: "soft, squared loss", than: "no target, squared loss", score: largest-fall}
+  GELU beats ReLU: {better: "soft, GELU", than: soft target, score: average-valid-return}
+  GELU beats Tanh: {better: "soft, GELU", than: "soft, Tanh", score: average-valid-return}
