@@ -242,6 +242,10 @@ class TaskSettings(Section):
         """The keys that a sweep sets in a tuning run."""
         return {}
 
+    def leaking_keys(self, tuned: Self) -> list[str]:
+        """Those by which tuning with the settings `tuned` could see what these are tested on."""
+        return [x for x in self.SAME_IN_TUNING if getattr(self, x) != getattr(tuned, x, None)]
+
 
 class Config(Section):
     PARENT_KEYS: ClassVar[Sequence[str]] = ("train.init_from",)

@@ -358,11 +358,13 @@ def test_a_walk_forward_is_tuned_before_its_first_test_period(tmp_path):
     assert final.results["valid"]["last"] < final.results["test"]["first"]
 
 
-def test_a_rate_is_not_tuned_on_other_dates():
-    grid = {"task.test_from": ["2008-01-01", "2016-01-01"]}
-    tune = {"lr": [0.01], "at": {"task.test_from": "2016-01-01"}}
-    with pytest.raises(UserError, match="could see the test period"):
-        stpnt_lab.sweep({"base": "trading", "grid": grid, "tune": tune}, "s")
+@pytest.mark.parametrize(
+    ("key", "levels"), [("task.test_from", ["2008-01-01", "2016-01-01"]), ("task.fold", [1, 2])]
+)
+def test_a_rate_is_not_tuned_on_later_dates(key, levels):
+    sweep = {"base": "trading", "set": {"task.folds": 2}, "grid": {key: levels}}
+    with pytest.raises(UserError, match=f"{key}, tuning could see the test period"):
+        stpnt_lab.sweep(sweep | {"tune": {"lr": [0.01], "at": {key: levels[1]}}}, "s")
 
 
 def test_one_cost_changes_the_frictionless_preset_and_leaves_the_rest():

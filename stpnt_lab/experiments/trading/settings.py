@@ -193,6 +193,13 @@ class TradingSettings(Terms, AgentTaskSettings):
         """A later fold validates on an earlier one's test period."""
         return {"task.fold": 1} if self.walks_forward else {}
 
+    def leaking_keys(self, tuned: Self) -> list[str]:
+        if keys := super().leaking_keys(tuned):
+            return keys
+        ours, theirs = self.fold or 1, tuned.fold or 1
+        is_no_later = theirs == 1 or (theirs <= ours and tuned.folds == self.folds)
+        return [] if is_no_later else ["fold"]
+
 
 def _strategy_in(given: Raw) -> str:
     task = given.get("task")
