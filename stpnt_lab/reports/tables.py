@@ -82,8 +82,8 @@ def half_interval(values: pd.Series) -> float:
 
 
 def highest_of(metric: Metric) -> float:
-    """A share runs from 0 to this, in the units of a table. Other scores have no limit."""
-    return metric.scale if metric.key.endswith(SHARES) else math.inf
+    """A share that a table turns into percent ends at 100. Other scores have no known limit."""
+    return 100 if metric.scale == 100 and metric.key.endswith(SHARES) else math.inf
 
 
 def ends_of(mean: float, half: float, highest: float, is_gap: bool = False) -> tuple[float, float]:

@@ -17,6 +17,7 @@ from stpnt_lab.experiments.toy.report import ToyReport
 from stpnt_lab.reports.comparison import Comparison
 from stpnt_lab.reports.headline import headline
 from stpnt_lab.reports.solving import Duration, censored_median, share_interval
+from stpnt_lab.runs.results import Metric
 from stpnt_lab.runs.sweep_folder import SweepFolder
 from trading.evaluation.significance import Record, largest_difference, paired_difference
 
@@ -130,6 +131,12 @@ def test_an_accuracy_interval_stays_within_what_accuracy_can_be():
         "c": "2.00 [0.00, 4.48] (n=3)",
     }
     assert "(96.52 to 100.00 over 3 seeds)" in next(headline(accuracies(a=[0.98, 0.99, 1.0])))
+
+
+def test_an_accuracy_that_is_already_in_percent_is_not_cut_off_at_1():
+    runs = {"a": [{"test_accuracy": x} for x in (49, 50, 51)]}
+    report = compared(Comparison, Metric("accuracy", "accuracy", digits=2), runs)
+    assert cells(report, "test") == {"a": "50.00 ± 2.48 (n=3)"}
 
 
 def test_an_unclear_difference_says_what_it_rules_out():
