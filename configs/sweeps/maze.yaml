@@ -12,7 +12,7 @@ grid:
     Dyna-Q, from experience: {agent.planning: 50}
     Dyna-Q, from counts: {agent.planning: 50, agent.plan_from: counts}
     Dyna-Q+, from counts: {agent.planning: 50, agent.plan_from: counts, agent.bonus: 0.01}
-tune: {lr: [0.02, 0.05, 0.2]}
+tune: {lr: [0.02, 0.05, 0.2, 0.5, 1]}
 seeds: [1, 2, 3, 4, 5, 6, 7, 8, 9, 10]
 claims:
   Dyna-Q needs fewer episodes than Q-learning:

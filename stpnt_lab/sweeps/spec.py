@@ -18,6 +18,7 @@ from stpnt_lab.config.hints import explain, keys_of
 from stpnt_lab.config.reader import SHIPPED, Request, key_of, read_settings, value_of
 from stpnt_lab.messages import UserError, note, suggest
 from stpnt_lab.models.layers import with_resolved_layers
+from stpnt_lab.sweeps.claim import Claim
 from stpnt_lab.sweeps.size_budget import Size, fit_size
 from stpnt_lab.sweeps.space import Range, Space, Tune, Values, read_space
 
@@ -41,15 +42,6 @@ class Pretraining(Section):
     base: str | dict[str, Any] | None = None
     set: dict[str, Any] = Field(default_factory=dict)
     into: str = "train.init_from"
-
-
-class Claim(Section):
-    """Each side names a row, or gives levels by their axes. `at` gives the levels of both."""
-
-    better: Any
-    than: Any
-    at: dict[str, Any] = Field(default_factory=dict)
-    score: str = "test"
 
 
 class Evaluate(Section):
@@ -114,19 +106,15 @@ class Sweep(Section):
 
     def cells_compared(self, name: str) -> tuple[Cell, Cell]:
         """By a claim: the one that it calls better, and the other."""
-        claim, cells = self.claims[name], []
-        only = {axis: next(iter(levels)) for axis, levels in self.axes.items() if len(levels) == 1}
-        for side in (claim.better, claim.than):
-            own = side if isinstance(side, dict) else {next(iter(self.axes)): side}
-            cell = only | {str(axis): label(level) for axis, level in (claim.at | own).items()}
-            for axis, level in cell.items():
-                self.check_level(axis, level)
-            for axis in self.axes.keys() - cell.keys():
-                raise ValueError(f"the claim '{name}' needs a level of {axis}; give it under at")
-            cells.append(cell)
-        if cells[0] == cells[1]:
+        sides = self.claims[name].sides(self.axes)
+        better, than = ({str(axis): label(level) for axis, level in x.items()} for x in sides)
+        for axis, level in [*better.items(), *than.items()]:
+            self.check_level(axis, level)
+        for axis in self.axes.keys() - (better.keys() & than.keys()):
+            raise ValueError(f"the claim '{name}' needs a level of {axis}; give it under at")
+        if better == than:
             raise ValueError(f"the claim '{name}' compares a cell with itself")
-        return cells[0], cells[1]
+        return better, than
 
     def _check_tuning(self) -> None:
         if "tune" in self.set:
