@@ -18,9 +18,10 @@ grid:
     stpnt-context: {model.layers: [stpnt-context]}
     stpnt-lstm: {model.layers: [stpnt-lstm]}
     stpnt-lstm free: {model.layers: [stpnt-lstm], model.plasticity: free}
-    gru: {model.layers: [gru]}
-    lstm: {model.layers: [lstm]}
-    # These two keep their published form, in which they learn better, and get more steps.
+    # The recurrent baselines learn more slowly, so they get more steps.
+    gru: {model.layers: [gru], train.max_steps: 8000}
+    lstm: {model.layers: [lstm], train.max_steps: 8000}
+    # These two keep their published form, without a block around them.
     fast-weights:
       model.layers: [{kind: fast-weights, hidden: 50}]
       model.bare: true
