@@ -18,10 +18,12 @@ grid:
     stpnt-context: {model.layers: [stpnt-context]}
     stpnt-lstm: {model.layers: [stpnt-lstm]}
     stpnt-lstm free: {model.layers: [stpnt-lstm], model.plasticity: free}
-    # The recurrent baselines learn more slowly, so they get more steps.
-    gru: {model.layers: [gru], train.max_steps: 8000}
-    lstm: {model.layers: [lstm], train.max_steps: 8000}
-    # These two keep their published form, without a block around them.
+    # The recurrent baselines learn more slowly, so they get more steps. These two have the warm-up
+    # and the validations at the same steps as the rows above, so that their steps to solve compare.
+    gru: {model.layers: [gru], train.max_steps: 8000, train.validations: 53, train.warmup: 0.0075}
+    lstm: {model.layers: [lstm], train.max_steps: 8000, train.validations: 53, train.warmup: 0.0075}
+    # These two keep their published form, without a block around them. Fast weights also keep their
+    # published 50 units, which gives them fewer parameters than any other row, and the most state.
     fast-weights:
       model.layers: [{kind: fast-weights, hidden: 50}]
       model.bare: true

@@ -8,7 +8,7 @@ set:
   task.max_episode_steps: 300
 grid:
   agent:
-    Q-learning: {train.max_steps: 200000, train.validations: 100}  # it needs longer
+    Q-learning: {train.max_steps: 200000, train.validations: 200}  # it needs longer
     Dyna-Q, from experience: {agent.planning: 50}
     Dyna-Q, from counts: {agent.planning: 50, agent.plan_from: counts}
     Dyna-Q+, from counts: {agent.planning: 50, agent.plan_from: counts, agent.bonus: 0.01}

@@ -5,7 +5,7 @@ No value is zero or one, where an edit could hide. `scale` is the size of the in
 
 import torch
 import torch.nn.functional as F
-from torch import Tensor
+from torch import Tensor, nn
 
 from stpnt.twins import Draw
 
@@ -52,13 +52,13 @@ def stpn(draw: Draw, scale: float, width: int, N: int) -> tuple[Tensor, ...]:
     return x, weight, draw.normal(N), decay, gain, draw.normal(ROWS, N), fast
 
 
-def fast_weights(draw: Draw, scale: float, N: int) -> tuple[Tensor | float, ...]:
-    """The drive, W, the layer norm's scale and shift, h and A, and then the options."""
+def fast_weights(draw: Draw, scale: float, N: int) -> tuple[object, ...]:
+    """The drive, W, h, A and the layer norm, and then λ, η and the inner steps."""
     drive, h = scale * draw.normal(ROWS, RECURRENT_STEPS, N), scale * draw.normal(ROWS, N)
     weight, fast = N**-0.5 * draw.normal(N, N), N**-0.5 * draw.normal(ROWS, N, N)
-    retention, write_rate, epsilon, inner_steps = 0.8, 0.3, 1e-3, 1
-    norm = draw.normal(N), draw.normal(N)
-    return drive, weight, *norm, h, fast, retention, write_rate, epsilon, inner_steps
+    norm = nn.LayerNorm(N, eps=1e-3)
+    norm.weight, norm.bias = nn.Parameter(draw.normal(N)), nn.Parameter(draw.normal(N))
+    return drive, weight, h, fast, norm, 0.8, 0.3, 1
 
 
 def head(draw: Draw, scale: float) -> tuple[Tensor, ...]:

@@ -8,8 +8,9 @@ import math
 
 import torch
 from numba import prange
-from torch import Tensor
+from torch import Tensor, nn
 
+from stpnt.ops.attention import at_least_float32
 from stpnt.ops.context import Context
 from stpnt.ops.jit import (
     Array,
@@ -159,13 +160,14 @@ operator.register_autograd(_backward, setup_context=_save)
 
 
 def fast_weights_fused(
-    drive: Tensor, weight: Tensor, scale: Tensor, shift: Tensor, h: Tensor, fast: Tensor,
-    retention: float, write_rate: float, epsilon: float, inner_steps: int,
+    drive: Tensor, weight: Tensor, h: Tensor, fast: Tensor, norm: nn.LayerNorm,
+    retention: float, write_rate: float, inner_steps: int,
 ) -> tuple[Tensor, Tensor]:  # fmt: skip
     B, _, N = drive.shape
     assert inner_steps == 1
     if (h.shape, fast.shape) != ((B, N), (B, N, N)):
         raise ValueError(f"a state {list(fast.shape)} does not fit an input {list(drive.shape)}")
-    constants = drive.new_tensor([retention, write_rate, epsilon])
-    hidden, *_, last = scan(drive, weight, scale, shift, constants, h, fast.mT)
-    return hidden[:, 1:], last.mT
+    drive, *parameters = map(at_least_float32, (drive, weight, norm.weight, norm.bias))
+    constants = drive.new_tensor([retention, write_rate, norm.eps])
+    hidden, *_, last = scan(drive, *parameters, constants, *map(at_least_float32, (h, fast.mT)))
+    return hidden[:, 1:].to(weight.dtype), last.mT.contiguous().to(weight.dtype)

@@ -19,6 +19,7 @@ from stpnt_lab.reports.tables import (
 )
 from stpnt_lab.runs.results import Metric
 
+FEWEST_ALIKE = 6  # seeds with the same lead, for the sign test to reach 95%
 CAPTION = (
     "The lead is how much better the first cell is than the second, seed by seed, with Student's "
     "95% interval. A claim holds if that interval is above 0, and fails if it is below. The "
@@ -30,8 +31,8 @@ type Score = Callable[[pd.DataFrame], tuple[pd.Series, Metric]]
 """It takes the runs of two cells, and gives a value for each run and what those values are."""
 
 
-class _NoVerdict(Exception):
-    pass
+class NoVerdict(Exception):
+    """The runs cannot settle a claim, for the reason given."""
 
 
 def plain_scores(comparison: Comparison) -> dict[str, Score]:
@@ -53,8 +54,8 @@ def claims_table(comparison: Comparison, scores: Mapping[str, Score]) -> Table:
     shown, numbers = [], []
     for name, claim in comparison.claims.items():
         try:
-            texts, figures = _judge(comparison.runs, claim, scores)
-        except _NoVerdict as reason:
+            texts, figures = _judge(comparison, claim, scores)
+        except NoVerdict as reason:
             texts, figures = {"verdict": f"no verdict: {reason}"}, {}
         shown.append({"claim": name} | texts)
         numbers.append(shown[-1] | figures)
@@ -64,33 +65,43 @@ def claims_table(comparison: Comparison, scores: Mapping[str, Score]) -> Table:
 
 
 def _judge(
-    runs: pd.DataFrame, claim: Mapping[str, Any], scores: Mapping[str, Score]
+    comparison: Comparison, claim: Mapping[str, Any], scores: Mapping[str, Score]
 ) -> tuple[dict[str, str], dict[str, float]]:
     if claim["score"] not in scores:
-        raise _NoVerdict(f"there is no score {claim['score']}; {suggest(claim['score'], scores)}")
-    better, worse = (_runs_of(runs, claim[side]) for side in ("better", "than"))
+        raise NoVerdict(f"there is no score {claim['score']}; {suggest(claim['score'], scores)}")
+    better, worse = (_runs_of(comparison.runs, claim[side]) for side in ("better", "than"))
     pair = pd.concat([better, worse])
     if pair["source"].nunique() > 1:
-        raise _NoVerdict("the two cells were scored on different data")
+        raise NoVerdict("the two cells were scored on different data")
     values, metric = scores[claim["score"]](pair)
     values = values.astype(float).replace(math.inf, math.nan)
     if len(lacking := pair[values.isna()]):  # such a run could hide any difference
         counts = lacking["status"].replace("finished", "without this score").value_counts()
-        raise _NoVerdict(f"of its runs, {', '.join(f'{n} {x}' for x, n in counts.items())}")
+        raise NoVerdict(f"of its runs, {', '.join(f'{n} {x}' for x, n in counts.items())}")
     first, second = (values[side.index].set_axis(side["seed"]) for side in (better, worse))
     lead = first - second if metric.higher_is_better else second - first
     if len(lead) < 2:
-        raise _NoVerdict("it needs at least two seeds")
+        raise NoVerdict("it needs at least two seeds")
+    if lead.nunique() == 1 and lead.iloc[0] and len(lead) < FEWEST_ALIKE:
+        raise NoVerdict(f"its {len(lead)} seeds have the same lead, which gives no interval")
 
     words, mean = Wording(metric), float(lead.mean())
     low, high = ends_of(mean, half_interval(lead), highest_of(metric), is_gap=True)
     texts = {
         "verdict": _verdict(low, high, words),
-        "score": metric.name,
+        "score": metric.name + _protocols(comparison, better, worse),
         "lead": f"{words.number(mean)} [{words.number(low)}, {words.number(high)}]",
         "seeds": str(len(lead)),
     }
     return texts, {"lead": mean, "low": low, "high": high}
+
+
+def _protocols(comparison: Comparison, *cells: pd.DataFrame) -> str:
+    """How the two cells were scored, if that differs."""
+    first, second = (
+        ", ".join(filter(None, runs[list(comparison.PROTOCOL)].iloc[0])) for runs in cells
+    )
+    return "" if first == second else f" [{first}, against {second}]"
 
 
 def _runs_of(runs: pd.DataFrame, cell: Mapping[str, str]) -> pd.DataFrame:

@@ -46,6 +46,8 @@ class Comparison:
     UNRANKED: tuple[Metric, ...] = (PONDER_STEPS,)
     """Those of them in which no value is the best."""
     SET_UP: tuple[str, ...] = ("width", "non_embedding_parameters", "state_bytes", "lr", "steps")
+    PROTOCOL: tuple[str, ...] = ()
+    """Columns that say in words how a run was scored."""
     REFERENCE_ROW: str | None = None
     """The name of a row that `with_reference` adds, and that no model has trained for."""
     curve = Metric("loss", "loss (nats)")

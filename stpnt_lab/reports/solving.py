@@ -13,11 +13,14 @@ from typing import Any, NamedTuple
 import numpy as np
 import pandas as pd
 
-from stpnt_lab.reports.claims import Score
+from stpnt_lab.reports.claims import NoVerdict, Score
 from stpnt_lab.reports.headline import listed
 from stpnt_lab.reports.report import Report
 from stpnt_lab.reports.tables import LEVEL, Table, best_of, grid_of, places_in, summarise
 from stpnt_lab.runs.results import Metric
+from stpnt_lab.runs.run import Run
+
+MOST_SPACING_RATIO = 1.05
 
 
 class Duration(NamedTuple):
@@ -121,12 +124,26 @@ class SolvingReport(Report):
 
         Their mean is the restricted mean of survival analysis.
         """
+        self.require_same_bar(runs)
         columns = ["status", "is_solved", unit, f"{unit}_to_solve"]
         attempts = self.attempts.reindex(runs.index, columns=columns)
         durations = _durations(attempts, unit).where(attempts["is_solved"].notna())
         limit = durations[attempts["is_solved"] == 0].min()
+        if durations.notna().all() and durations.min() >= limit:
+            raise NoVerdict(f"no run solved it in fewer than {limit:,.0f} {unit}")
         name = f"{unit} to solve" + (f", counted up to {limit:,.0f}" if limit < math.inf else "")
         return durations.clip(upper=limit), Metric(f"{unit}_to_solve", name, digits=0)
+
+    def require_same_bar(self, runs: pd.DataFrame) -> None:
+        """A run is seen to solve its task only when it validates, so a frequent check wins."""
+        finished = runs[runs["status"] == "finished"]
+        validations = finished["folder"].map(lambda x: Run(x).settings["train"]["validations"])
+        spacing = (finished["steps"] / validations.astype(float)).groupby(finished["cell"]).mean()
+        if spacing.max() > MOST_SPACING_RATIO * spacing.min():
+            raise NoVerdict(
+                f"one cell validates every {spacing.min():,.0f} steps, and the other every "
+                f"{spacing.max():,.0f}; set train.validations to match them"
+            )
 
     def _named(self, cell: str) -> str:
         run = self.runs[self.runs["cell"] == cell].iloc[0]

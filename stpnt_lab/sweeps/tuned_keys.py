@@ -22,7 +22,7 @@ def spaces_by_cell(maker: JobMaker) -> dict[str, Space]:
         there = describe(spec.tuned_in(cell))
         ours, theirs = (maker.experiments[x].config.task for x in (describe(cell), there))
         for key in ours.leaking_keys(theirs):
-            raise UserError(f"tune.at: with another task.{key}, tuning could see the test period")
+            raise UserError(f"tune.at: with that task.{key}, tuning could see the test period")
         for key in spaces[describe(cell)].keys() - spaces[there].keys():
             raise UserError(f"tune.at: {describe(cell)} needs a {key}, which {there} does not tune")
     asked = {key for cell in spec.cells for key in spec.space(cell)}

@@ -1,3 +1,5 @@
+from types import SimpleNamespace
+
 import pytest
 import torch
 
@@ -26,9 +28,34 @@ def test_fast_weights_attend_to_the_recent_past(backend, inner_steps):
 
 
 def test_gradcheck_through_a_state_that_is_not_symmetric():
-    arguments = examples.fast_weights(Draw(torch.float64), 1, 5)
-    inputs, options = [x.requires_grad_() for x in arguments[:6]], arguments[6:]
-    assert torch.autograd.gradcheck(lambda *x: fast_weights_fused(*x, *options), inputs)
+    *tensors, norm, retention, write_rate, steps = examples.fast_weights(Draw(torch.float64), 1, 5)
+
+    def scan(scale, shift, *inputs):
+        norm = SimpleNamespace(weight=scale, bias=shift, eps=1e-3)
+        return fast_weights_fused(*inputs, norm, retention, write_rate, steps)
+
+    inputs = [x.requires_grad_() for x in (norm.weight, norm.bias, *tensors)]
+    assert torch.autograd.gradcheck(scan, inputs)
+
+
+@pytest.mark.parametrize(
+    "edit",
+    [
+        lambda layer: setattr(layer, "norm", torch.nn.RMSNorm(5)),
+        lambda layer: layer.norm.register_forward_hook(lambda _, __, y: 2 * y),
+        lambda layer: setattr(layer, "retention", torch.nn.Parameter(torch.tensor(0.9))),
+        lambda layer: setattr(layer, "inner_steps", 2),
+    ],
+)
+def test_an_edited_layer_does_what_the_plain_loop_does(edit):
+    def outcome(backend):
+        torch.manual_seed(0)
+        layer = layers.FastWeights(5, backend=backend)
+        edit(layer)
+        y = layer.double()(torch.randn(2, 4, 5, dtype=torch.float64))[0]
+        return y, torch.autograd.grad(y.square().sum(), list(layer.parameters()))
+
+    torch.testing.assert_close(outcome("auto"), outcome("reference"))
 
 
 def test_a_state_of_another_batch_is_refused():

@@ -1,6 +1,7 @@
 """A sweep's claims, from the file to the verdict."""
 
 from pathlib import Path
+from types import SimpleNamespace
 from unittest import mock
 
 import pandas as pd
@@ -18,6 +19,7 @@ from stpnt_lab.sweeps.spec import read_sweep
 def judged(ours, theirs, score="test"):
     """The claim that ours is better. Each side gives the facts of each seed."""
     shared = {"stage": "final", "status": "finished", "data": "d", "tokenizer": "t", "steps": 900}
+    shared["folder"] = "run"
     runs = {"ours": enumerate(ours), "theirs": reversed(list(enumerate(theirs)))}
     rows = [shared | {"model": m, "seed": n} | facts for m in runs for n, facts in runs[m]]
     claim = {"better": {"model": "ours"}, "than": {"model": "theirs"}, "score": score}
@@ -25,15 +27,17 @@ def judged(ours, theirs, score="test"):
     SweepFolder("sweep").write_manifest(manifest | {"claims": {"ours wins": claim}})
     with mock.patch("stpnt_lab.reports.comparison.table", return_value=pd.DataFrame(rows)):
         report = GymReport(Path("sweep"), GymExperiment.metric)
-    return next(report.tables()).numbers.iloc[0]
+    run = SimpleNamespace(settings={"train": {"validations": 9}})
+    with mock.patch("stpnt_lab.reports.solving.Run", return_value=run):
+        return next(report.tables()).numbers.iloc[0]
 
 
 def returns(*values):
     return [{"test_mean_return": x} for x in values]
 
 
-def solving(*steps):
-    return [{"solved_return": 195, "steps_to_solve": x} for x in steps]
+def solving(*durations, **facts):
+    return [{"solved_return": 195, "steps_to_solve": x} | facts for x in durations]
 
 
 def test_the_lead_has_the_interval_of_a_paired_t_test():
@@ -70,6 +74,10 @@ def test_durations_are_cut_off_at_the_shortest_unsolved_run():
         ([*solving(9, 9), {"status": "pending"}], solving(90, 91, 92), "steps-to-solve", "1 pend"),
         ([{"status": "pending"}] * 2, [{"status": "pending"}] * 2, "steps-to-solve", "4 pending"),
         (returns(9, 9), returns(1, 2), "steps-to-solve", "4 without this score"),
+        (solving(None, None), solving(950, 990), "steps-to-solve", "in fewer than 900 steps"),
+        (solving(100, 200), solving(400, 600, steps=1800), "steps-to-solve", "every 200"),
+        (solving(100, 200, solved_return=50), solving(400, 600), "steps-to-solve", "solved_return"),
+        (returns(9, 8), returns(2, 1), "test", "the same lead"),
         (returns(9), returns(1), "test", "two seeds"),
         (returns(9, 8), [x | {"data": "e"} for x in returns(1, 2)], "test", "different data"),
         (returns(9, 8), returns(1, 2), "largest-fal", "largest-fall"),
@@ -113,3 +121,19 @@ def test_trading_keeps_its_own_verdict():
     with pytest.raises(UserError, match="cannot settle claims"):
         stpnt_lab.sweep(sweep, out="sweep")
     assert not Path("sweep").exists()
+
+
+def test_a_text_claim_says_how_its_cells_were_scored():
+    Path("text.txt").write_text("".join(f"{n * n % 97} " for n in range(2000)), "utf-8")
+    base = {
+        "model": {"width": 8, "heads": 1, "layers": ["gru"]},
+        "task": {"path": "text.txt", "length": 8},
+        "train": {"max_steps": 1, "validations": 1},
+    }
+    claims = {"carrying helps": {"better": True, "than": False}}
+    sweep = {"base": base, "grid": {"eval.carry_state": [True, False]}, "claims": claims}
+    runs = stpnt_lab.sweep(sweep | {"seeds": [1, 2], "workers": 1}, out="sweep")
+    claim = pd.read_csv(stpnt_lab.report("sweep").with_name("claims.csv")).iloc[0]
+    losses = runs.groupby("eval.carry_state")["test_loss"].mean()
+    assert claim["lead"] == pytest.approx(losses["false"] - losses["true"])
+    assert claim["score"] == "test loss (nats) [carried, against reset every 8]"

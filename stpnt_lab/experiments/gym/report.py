@@ -7,6 +7,7 @@ import numpy as np
 import pandas as pd
 
 from stpnt_lab.reports.charts import Chart, lines
+from stpnt_lab.reports.claims import NoVerdict
 from stpnt_lab.reports.solving import SolvingReport
 from stpnt_lab.runs.results import Metric
 from stpnt_lab.runs.run import Run
@@ -47,6 +48,11 @@ class GymReport(SolvingReport):
         has_bar = runs.reindex(columns=BAR_FACTS).notna().any(axis=1)
         runs = runs[runs["source"].isin(runs["source"][has_bar]) | runs["source"].isna()]
         return runs.assign(is_solved=runs.reindex(columns=BAR_FACTS)["steps_to_solve"].notna())
+
+    def require_same_bar(self, runs: pd.DataFrame) -> None:
+        if runs.reindex(columns=BAR_FACTS)["solved_return"].nunique() > 1:
+            raise NoVerdict("the two cells have different values of task.solved_return")
+        super().require_same_bar(runs)
 
     def tuning_scores(self) -> tuple[Metric, pd.Series]:
         returns = pd.Series(self.tuning.get(AVERAGE.key), self.tuning.index, float)

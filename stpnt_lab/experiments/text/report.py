@@ -27,6 +27,7 @@ PERPLEXITY = Metric("perplexity", "perplexity", digits=1)
 
 class TextReport(Report):
     SET_UP = (*Report.SET_UP, "eval_length", "carry_state")
+    PROTOCOL = ("windows", "adaptations")
     OPTIONAL_OUTPUTS = (*Report.OPTIONAL_OUTPUTS, "*-lengths", "*-measures", "*-positions")
 
     def __init__(self, path: Path, metric: Metric) -> None:
