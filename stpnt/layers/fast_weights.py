@@ -47,7 +47,8 @@ class FastWeights(nn.Module):
         if state is None:
             state = [part.new_zeros(len(x), *part.shape) for part in (self.weight[0], self.weight)]
         drive = self.input(x).to(self.weight.dtype)  # undoes autocast
-        inputs = drive, self.weight, *state
+        h, fast = state
+        inputs = drive, self.weight, h, fast
         scan = reference = fast_weights.fast_weights_reference
         if x.is_cpu and self.fused and self._suits_the_kernel():
             from stpnt.ops.fast_weights_cpu import fast_weights_fused  # loads Numba
