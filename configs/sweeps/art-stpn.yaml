@@ -1,5 +1,5 @@
-# Does bounded plasticity help the published STPN-RNN, on its own task? Our optimiser needs a
-# fiftieth of the published steps.
+# Does bounded plasticity help the published STPN-RNN, on its own task? It trains with our optimiser,
+# for a fiftieth of the published steps.
 base: art-stpn
 set:
   train.max_steps: 3000

@@ -1,5 +1,5 @@
-# Does STPNt beat the Linear Transformer and recurrent baselines on ART with replacement, at equal
-# size? The task is half as long as in the config `art`, so that an LSTM can solve it.
+# Does STPNt beat the Linear Transformer and recurrent baselines on ART with replacement, at about
+# equal size? The task is half that of the config `art`, so that an LSTM can solve it.
 base: art
 set:
   task.pairs: 8
