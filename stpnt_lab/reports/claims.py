@@ -3,6 +3,7 @@
 import math
 from collections.abc import Callable, Mapping
 from dataclasses import replace
+from functools import partial
 from typing import Any
 
 import pandas as pd
@@ -10,13 +11,7 @@ import pandas as pd
 from stpnt_lab.messages import suggest
 from stpnt_lab.reports.comparison import PONDER_STEPS, Comparison, file_name
 from stpnt_lab.reports.headline import Wording
-from stpnt_lab.reports.tables import (
-    Table,
-    ends_of,
-    half_interval,
-    highest_of,
-    largest_difference,
-)
+from stpnt_lab.reports.tables import Table, ends_of, half_interval, highest_of
 from stpnt_lab.runs.results import Metric
 
 FEWEST_ALIKE = 6  # seeds with the same lead, for the sign test to reach 95%
@@ -37,17 +32,15 @@ class NoVerdict(Exception):
 
 def plain_scores(comparison: Comparison) -> dict[str, Score]:
     """By the name of their table. Fewer ponder steps count as better."""
-
-    def column(metric: Metric) -> Score:
-        def values(runs: pd.DataFrame) -> tuple[pd.Series, Metric]:
-            return metric.scale * runs.reindex(columns=[metric.key])[metric.key], metric
-
-        return values
-
     own = comparison.metric
     test = replace(own, key=f"test_{own.key}", name=f"test {own.name}")
     further = [x for x in comparison.FURTHER if x is PONDER_STEPS or x not in comparison.UNRANKED]
-    return {"test": column(test)} | {file_name(metric): column(metric) for metric in further}
+    metrics = {"test": test} | {file_name(metric): metric for metric in further}
+    return {name: partial(_column, metric) for name, metric in metrics.items()}
+
+
+def _column(metric: Metric, runs: pd.DataFrame) -> tuple[pd.Series, Metric]:
+    return metric.scale * runs.reindex(columns=[metric.key])[metric.key], metric
 
 
 def claims_table(comparison: Comparison, scores: Mapping[str, Score]) -> Table:
@@ -113,7 +106,4 @@ def _verdict(low: float, high: float, words: Wording) -> str:
         return "holds" if low > 0 else "fails"
     if low == high:
         return "no difference with any seed"
-    size = largest_difference(low, high, highest_of(words.metric), words.metric.digits)
-    if size is None:
-        return "no verdict: the interval rules nothing out"
-    return f"no difference larger than {size} {words.unit_of_gaps}".rstrip()
+    return words.bound(low, high) or "no verdict: the interval rules nothing out"

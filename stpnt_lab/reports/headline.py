@@ -43,6 +43,11 @@ class Wording:
     def gap(self, value: float) -> str:
         return f"{self.number(value)} {self.unit_of_gaps}".rstrip()
 
+    def bound(self, low: float, high: float) -> str | None:
+        """What an interval around 0 rules out, if anything."""
+        size = largest_difference(low, high, highest_of(self.metric), self.metric.digits)
+        return size and f"no difference larger than {size} {self.unit_of_gaps}".rstrip()
+
 
 class Contest:
     """The rows of one column, which share their data, from the best mean to the worst."""
@@ -99,10 +104,9 @@ class Contest:
     def _bound(self, rival: str) -> str:
         """What an unclear lead rules out. Nothing, if a run that has no score could hide more."""
         pair = self.runs[self.runs["row"].isin([self.means.index[0], rival])]
-        size = largest_difference(*self._ends(rival), self.highest, self.words.metric.digits)
-        if size is None or pair["test"].isna().any():
+        if pair["test"].isna().any():
             return ""
-        return f"no difference larger than {size} {self.words.unit_of_gaps}".rstrip()
+        return self.words.bound(*self._ends(rival)) or ""
 
     def _interval(self, rival: str) -> str:
         lead, (low, high) = self.lead_over(rival), self._ends(rival)
