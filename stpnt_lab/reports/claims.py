@@ -62,8 +62,12 @@ def _judge(
 ) -> tuple[dict[str, str], dict[str, float]]:
     if claim["score"] not in scores:
         raise NoVerdict(f"there is no score {claim['score']}; {suggest(claim['score'], scores)}")
-    better, worse = (_runs_of(comparison.runs, claim[side]) for side in ("better", "than"))
-    pair = pd.concat([better, worse])
+    sides = {side: _runs_of(comparison.runs, claim[side]) for side in ("better", "than")}
+    for side, runs in sides.items():
+        if claim.get("carried") in (side, "both"):
+            sides[side] = comparison.with_state_carried(runs)
+    pair = pd.concat(sides).reset_index(drop=True)  # both sides may be the same runs
+    better, worse = pair.iloc[: len(sides["better"])], pair.iloc[len(sides["better"]) :]
     if pair["source"].nunique() > 1:
         raise NoVerdict("the two cells were scored on different data")
     values, metric = scores[claim["score"]](pair)

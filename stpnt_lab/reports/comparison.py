@@ -186,6 +186,10 @@ class Comparison:
     def with_reference(self) -> pd.DataFrame:
         return self.runs
 
+    def with_state_carried(self, runs: pd.DataFrame) -> pd.DataFrame:
+        """These runs, with the scores that `evaluate.carried` gave them in place of their own."""
+        return runs[runs.columns.drop(runs.filter(regex="^(valid|test)_").columns)]
+
     def tuning_scores(self) -> tuple[Metric, pd.Series]:
         """What chose each cell's settings, and its value for each tuning run."""
         losses = pd.Series(self.tuning.get("valid_loss"), self.tuning.index, float)

@@ -25,6 +25,9 @@ from stpnt_lab.runs.results import status_of
 from stpnt_lab.user_code.classes import is_import_path
 from tasks.tokenizer import Tokenizer
 
+CARRIED = ["eval.carry_state=true"]
+"""The overrides of the further evaluation that a sweep's `evaluate.carried` adds to a run."""
+
 
 class Run(Folder):
     """A run folder. It can stand wherever a path can."""

@@ -1,7 +1,7 @@
 """A sweep file's claim that one cell of its grid is better than another."""
 
 from collections.abc import Collection, Mapping
-from typing import Any
+from typing import Any, Literal
 
 from pydantic import Field
 
@@ -15,6 +15,8 @@ class Claim(Section):
     than: Any
     at: dict[str, Any] = Field(default_factory=dict)
     score: str = "test"
+    carried: Literal["better", "both"] | None = None
+    """The sides that are judged by their scores from `evaluate.carried`."""
 
     def sides(self, axes: Mapping[str, Collection[str]]) -> list[dict[str, Any]]:
         """The levels of `better` and of `than`. An axis with one level need not be named."""

@@ -9,6 +9,7 @@ from stpnt_lab.config import Config, read_config
 from stpnt_lab.config.reader import Request
 from stpnt_lab.experiments.base import Experiment, open_experiment
 from stpnt_lab.messages import UserError
+from stpnt_lab.runs.run import CARRIED
 from stpnt_lab.sweeps.job import Job
 from stpnt_lab.sweeps.space import LR, Values
 from stpnt_lab.sweeps.spec import Cell, Sweep, as_overrides, describe
@@ -48,7 +49,7 @@ class JobMaker:
         wanted, limited = self.spec.evaluate, config.model.preset == "thesis"
         lengths = [n for n in wanted.lengths if not limited or n <= config.length]
         found = [["eval.carry_state=false", f"eval.length={n}"] for n in lengths]
-        found += [["eval.carry_state=true"]] if wanted.carried and not limited else []
+        found += [CARRIED] if wanted.carried and not limited else []
         for overrides in found:
             read_config(config.model_dump(), overrides)
         return found

@@ -50,6 +50,8 @@ def sweep(
         spec.check_level(axis, level)
         wanted.setdefault(axis, []).append(level)
     cells = [c for c in spec.cells if all(c[axis] in levels for axis, levels in wanted.items())]
+    if not cells:
+        raise UserError(f"the sweep skips every cell with {' and '.join(only)}")
 
     plan = _Plan(spec, name_of(source), folder)
     plan.advance()  # reads every cell's inputs, before there is a folder
@@ -177,7 +179,7 @@ class _Plan:
 
     def _claim(self, name: str) -> dict[str, Any]:
         better, than = self.spec.cells_compared(name)
-        return {"better": better, "than": than, "score": self.spec.claims[name].score}
+        return self.spec.claims[name].model_dump(exclude={"at"}) | {"better": better, "than": than}
 
     def manifest(self) -> dict[str, Any]:
         runs, pretrained = [], set()

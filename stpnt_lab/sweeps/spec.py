@@ -59,6 +59,7 @@ class Sweep(Section):
     base: str | dict[str, Any]
     set: dict[str, Any] = Field(default_factory=dict)
     grid: dict[str, list[Any] | dict[str, dict[str, Any] | None]] = Field(default_factory=dict)
+    skip: list[dict[str, Any]] = Field(default_factory=list)
     seeds: Annotated[list[Seed], Field(min_length=1)] = Field(default_factory=lambda: [1, 2, 3])
     pretrain: dict[str, Pretraining] = Field(default_factory=dict)
     tune: Tune | None = None
@@ -87,6 +88,7 @@ class Sweep(Section):
             if not levels or len(levels) != len(self.grid[axis]):
                 raise ValueError(f"the axis {axis} is empty or repeats a level")
         if runs <= MAX_RUNS:
+            self._check_skipping()
             self._check_tuning()
             runs += sum(self.tune.budget(self.space(x)) for x in self.cells) if self.tune else 0
         if runs > MAX_RUNS:
@@ -98,6 +100,8 @@ class Sweep(Section):
         self._check_pretraining()
         for axis, level in (self.tune.at if self.tune else {}).items():
             self.check_level(axis, label(level))
+        for cell in filter(self._is_skipped, map(self.tuned_in, self.cells)):
+            raise ValueError(f"tune.at needs {describe(cell)}, which is skipped")
         if self.baseline is not None:
             self.check_level(next(iter(self.grid)), self.baseline)
         for name in self.claims:
@@ -112,9 +116,34 @@ class Sweep(Section):
             self.check_level(axis, level)
         for axis in self.axes.keys() - (better.keys() & than.keys()):
             raise ValueError(f"the claim '{name}' needs a level of {axis}; give it under at")
-        if better == than:
+        for cell in filter(self._is_skipped, (better, than)):
+            raise ValueError(f"the claim '{name}' needs {describe(cell)}, which is skipped")
+        if (carried := self.claims[name].carried) and not self.evaluate.carried:
+            raise ValueError(f"the claim '{name}' needs evaluate.carried")
+        if better == than and carried != "better":
             raise ValueError(f"the claim '{name}' compares a cell with itself")
         return better, than
+
+    @cached_property
+    def _skipped(self) -> list[dict[str, list[str]]]:
+        """Each entry of `skip`, with the names of its levels on each of its axes."""
+        return [
+            {axis: [*map(label, x if isinstance(x, list) else [x])] for axis, x in entry.items()}
+            for entry in self.skip
+        ]
+
+    def _is_skipped(self, cell: Cell) -> bool:
+        return any(all(cell[axis] in x[axis] for axis in x) for x in self._skipped)
+
+    def _check_skipping(self) -> None:
+        for entry in self._skipped:
+            for axis, levels in entry.items():
+                for level in levels or [""]:
+                    self.check_level(axis, level)
+        cells = self.cells
+        for axis, levels in self.axes.items():
+            for level in levels.keys() - {cell[axis] for cell in cells}:
+                raise ValueError(f"skip leaves no cell with {axis}={level}")
 
     def _check_tuning(self) -> None:
         if "tune" in self.set:
@@ -156,9 +185,8 @@ class Sweep(Section):
     @property
     def cells(self) -> list[Cell]:
         axes = self.axes
-        return [
-            dict(zip(axes, levels, strict=True)) for levels in itertools.product(*axes.values())
-        ]
+        grid = (dict(zip(axes, x, strict=True)) for x in itertools.product(*axes.values()))
+        return [cell for cell in grid if not self._is_skipped(cell)]
 
     def check_level(self, axis: str, level: str) -> None:
         if axis not in self.axes:

@@ -107,6 +107,7 @@ def test_a_side_takes_its_other_levels_from_at():
         ({"better": 16, "than": 8}, "needs a level of model.heads"),
         ({"better": 16, "than": 9, "at": {"model.heads": 1}}, "has no level 9"),
         ({"better": 8, "than": 8, "at": {"model.heads": 1}}, "with itself"),
+        ({"better": 16, "than": 8, "at": {"model.heads": 1}, "carried": "both"}, "evaluate.carr"),
         ({"better": 16, "then": 8}, "claims.wider.than"),
     ],
 )
@@ -131,9 +132,14 @@ def test_a_text_claim_says_how_its_cells_were_scored():
         "train": {"max_steps": 1, "validations": 1},
     }
     claims = {"carrying helps": {"better": True, "than": False}}
+    claims["in the same runs"] = {"better": False, "than": False, "carried": "better"}
+    claims["with both carried"] = {"better": True, "than": False, "carried": "both"}
     sweep = {"base": base, "grid": {"eval.carry_state": [True, False]}, "claims": claims}
+    sweep["evaluate"] = {"carried": True}
     runs = stpnt_lab.sweep(sweep | {"seeds": [1, 2], "workers": 1}, out="sweep")
-    claim = pd.read_csv(stpnt_lab.report("sweep").with_name("claims.csv")).iloc[0]
+    table = pd.read_csv(stpnt_lab.report("sweep").with_name("claims.csv"))
     losses = runs.groupby("eval.carry_state")["test_loss"].mean()
-    assert claim["lead"] == pytest.approx(losses["false"] - losses["true"])
-    assert claim["score"] == "test loss (nats) [carried, against reset every 8]"
+    gain = losses["false"] - losses["true"]
+    assert gain != 0
+    assert list(table["lead"]) == pytest.approx([gain, gain, 0])
+    assert set(table["score"][:2]) == {"test loss (nats) [carried, against reset every 8]"}

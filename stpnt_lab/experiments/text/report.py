@@ -19,7 +19,7 @@ from stpnt_lab.reports.comparison import SPLITS
 from stpnt_lab.reports.report import Report
 from stpnt_lab.reports.tables import Table
 from stpnt_lab.runs.results import Metric
-from stpnt_lab.runs.run import Run
+from stpnt_lab.runs.run import CARRIED, Run
 from stpnt_lab.runs.sweep_folder import scores_of
 
 PERPLEXITY = Metric("perplexity", "perplexity", digits=1)
@@ -59,6 +59,16 @@ class TextReport(Report):
             used = runs.groupby("cell")["adaptations"].transform("first").fillna("").astype(str)
             runs = runs.assign(row=runs["row"].mask(used != "", runs["row"] + " [" + used + "]"))
         return runs
+
+    def with_state_carried(self, runs: pd.DataFrame) -> pd.DataFrame:
+        scores = {
+            index: scores_of(evaluation)
+            for index, folder in runs["folder"][runs["status"] == "finished"].items()
+            for evaluation in Run(folder).evaluations
+            if evaluation["overrides"] == CARRIED
+        }
+        carried = pd.DataFrame.from_dict(scores, orient="index").filter(regex="^(valid|test)_")
+        return super().with_state_carried(runs).join(carried).assign(windows="carried")
 
     def charts(self) -> Iterator[Chart]:
         yield from super().charts()
