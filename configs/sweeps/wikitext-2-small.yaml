@@ -29,7 +29,7 @@ skip:  # the cells that no claim needs
   - {variant: length 512, model: [linear, softmax, stpnt-lstm]}
   - {variant: 16 heads, model: [softmax, stpnt-constant, stpnt-context]}
   - {variant: cell of 64, model: [linear, softmax, stpnt-constant, stpnt-context]}
-tune: {lr: [0.008, 0.016, 0.032], at: {variant: length 128}}
+tune: {lr: [0.004, 0.008, 0.016], at: {variant: length 128}}
 seeds: [1, 2, 3]
 evaluate: {carried: true}
 claims:
