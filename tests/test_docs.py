@@ -16,6 +16,7 @@ from stpnt_lab.config.reader import Request, key_of, read_config
 from stpnt_lab.experiments.registry import KINDS, settings_class
 from stpnt_lab.models.layers import with_resolved_layers
 from stpnt_lab.sweeps import plan
+from stpnt_lab.sweeps.cells import check_level
 from stpnt_lab.sweeps.spec import read_sweep
 
 ROOT = Path(__file__).parents[1]
@@ -175,7 +176,7 @@ def check_command(arguments, is_mention=False):
             sweep = read_sweep(source, overrides)
             sweep.config(sweep.cells[0])
             for choice in given["only"] or ():
-                sweep.check_level(*choice.split("=", 1))
+                check_level(sweep.axes, *choice.split("=", 1))
     elif overrides:  # the run is not at hand, so any kind of task may supply the key
         keys = {key for kind in KINDS for key in keys_of(settings_class(kind), "task.")}
         keys |= set(keys_of(type(read_config("cartpole")), tags=["dqn", "q-learning"]))

@@ -10,9 +10,10 @@ from stpnt_lab.config.reader import Request
 from stpnt_lab.experiments.base import Experiment, open_experiment
 from stpnt_lab.messages import UserError
 from stpnt_lab.runs.run import CARRIED
+from stpnt_lab.sweeps.cells import Cell, describe
 from stpnt_lab.sweeps.job import Job
 from stpnt_lab.sweeps.space import LR, Values
-from stpnt_lab.sweeps.spec import Cell, Sweep, as_overrides, describe
+from stpnt_lab.sweeps.spec import Sweep, as_overrides
 from stpnt_lab.training.placement import Demand
 
 KEPT_READERS = 2

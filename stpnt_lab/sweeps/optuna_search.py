@@ -20,9 +20,9 @@ from optuna.trial import TrialState
 
 from stpnt_lab.messages import UserError
 from stpnt_lab.runs.run import Run
+from stpnt_lab.sweeps.cells import describe
 from stpnt_lab.sweeps.pruning import Pruning
 from stpnt_lab.sweeps.space import LR, Choices, Range, Values
-from stpnt_lab.sweeps.spec import describe
 from stpnt_lab.sweeps.tuning import Trial, Tuning
 
 RANDOM_TRIALS = 8

@@ -17,12 +17,13 @@ from stpnt_lab.runs import provenance
 from stpnt_lab.runs.results import headline
 from stpnt_lab.runs.run import Run
 from stpnt_lab.runs.sweep_folder import SweepFolder, table, width_in
+from stpnt_lab.sweeps.cells import Cell, check_level, describe, label
 from stpnt_lab.sweeps.grid_search import GridSearch
 from stpnt_lab.sweeps.job import Job
 from stpnt_lab.sweeps.job_maker import JobMaker
 from stpnt_lab.sweeps.launchers import run_locally, run_on_slurm
 from stpnt_lab.sweeps.space import LR, Values, size_of
-from stpnt_lab.sweeps.spec import Cell, Sweep, describe, label, read_sweep
+from stpnt_lab.sweeps.spec import Sweep, read_sweep
 from stpnt_lab.sweeps.tuned_keys import spaces_by_cell
 from stpnt_lab.sweeps.tuning import Tuning
 
@@ -47,7 +48,7 @@ def sweep(
     wanted: dict[str, list[str]] = {}
     for choice in only:
         axis, level = key_of(choice), choice.partition("=")[2]
-        spec.check_level(axis, level)
+        check_level(spec.axes, axis, level)
         wanted.setdefault(axis, []).append(level)
     cells = [c for c in spec.cells if all(c[axis] in levels for axis, levels in wanted.items())]
     if not cells:

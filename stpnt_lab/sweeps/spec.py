@@ -1,6 +1,5 @@
 """A sweep file, and the config of each cell of its grid."""
 
-import itertools
 import json
 import os
 import re
@@ -18,12 +17,10 @@ from stpnt_lab.config.hints import explain, keys_of
 from stpnt_lab.config.reader import SHIPPED, Request, key_of, read_settings, value_of
 from stpnt_lab.messages import UserError, note, suggest
 from stpnt_lab.models.layers import with_resolved_layers
+from stpnt_lab.sweeps.cells import Cell, cells_of, check_level, describe, label
 from stpnt_lab.sweeps.claim import Claim
 from stpnt_lab.sweeps.size_budget import Size, fit_size
 from stpnt_lab.sweeps.space import Range, Space, Tune, Values, read_space
-
-type Cell = dict[str, str]
-"""The name of one level on each axis."""
 
 MAX_RUNS = 100_000
 STAND_IN = "the pretraining run"
@@ -88,7 +85,6 @@ class Sweep(Section):
             if not levels or len(levels) != len(self.grid[axis]):
                 raise ValueError(f"the axis {axis} is empty or repeats a level")
         if runs <= MAX_RUNS:
-            self._check_skipping()
             self._check_tuning()
             runs += sum(self.tune.budget(self.space(x)) for x in self.cells) if self.tune else 0
         if runs > MAX_RUNS:
@@ -99,11 +95,12 @@ class Sweep(Section):
             raise ValueError("seeds sets the seed, so nothing else may")
         self._check_pretraining()
         for axis, level in (self.tune.at if self.tune else {}).items():
-            self.check_level(axis, label(level))
-        for cell in filter(self._is_skipped, map(self.tuned_in, self.cells)):
-            raise ValueError(f"tune.at needs {describe(cell)}, which is skipped")
+            check_level(self.axes, axis, label(level))
+        tuned = {describe(self.tuned_in(cell)) for cell in self.cells}
+        for name in sorted(tuned.difference(map(describe, self.cells))):
+            raise ValueError(f"tune.at needs {name}, which is skipped")
         if self.baseline is not None:
-            self.check_level(next(iter(self.grid)), self.baseline)
+            check_level(self.axes, next(iter(self.grid)), self.baseline)
         for name in self.claims:
             self.cells_compared(name)
         return self
@@ -113,37 +110,16 @@ class Sweep(Section):
         sides = self.claims[name].sides(self.axes)
         better, than = ({str(axis): label(level) for axis, level in x.items()} for x in sides)
         for axis, level in [*better.items(), *than.items()]:
-            self.check_level(axis, level)
+            check_level(self.axes, axis, level)
         for axis in self.axes.keys() - (better.keys() & than.keys()):
             raise ValueError(f"the claim '{name}' needs a level of {axis}; give it under at")
-        for cell in filter(self._is_skipped, (better, than)):
+        for cell in (x for x in (better, than) if x not in self.cells):
             raise ValueError(f"the claim '{name}' needs {describe(cell)}, which is skipped")
         if (carried := self.claims[name].carried) and not self.evaluate.carried:
             raise ValueError(f"the claim '{name}' needs evaluate.carried")
         if better == than and carried != "better":
             raise ValueError(f"the claim '{name}' compares a cell with itself")
         return better, than
-
-    @cached_property
-    def _skipped(self) -> list[dict[str, list[str]]]:
-        """Each entry of `skip`, with the names of its levels on each of its axes."""
-        return [
-            {axis: [*map(label, x if isinstance(x, list) else [x])] for axis, x in entry.items()}
-            for entry in self.skip
-        ]
-
-    def _is_skipped(self, cell: Cell) -> bool:
-        return any(all(cell[axis] in x[axis] for axis in x) for x in self._skipped)
-
-    def _check_skipping(self) -> None:
-        for entry in self._skipped:
-            for axis, levels in entry.items():
-                for level in levels or [""]:
-                    self.check_level(axis, level)
-        cells = self.cells
-        for axis, levels in self.axes.items():
-            for level in levels.keys() - {cell[axis] for cell in cells}:
-                raise ValueError(f"skip leaves no cell with {axis}={level}")
 
     def _check_tuning(self) -> None:
         if "tune" in self.set:
@@ -182,17 +158,9 @@ class Sweep(Section):
             for axis, levels in self.grid.items()
         }
 
-    @property
+    @cached_property
     def cells(self) -> list[Cell]:
-        axes = self.axes
-        grid = (dict(zip(axes, x, strict=True)) for x in itertools.product(*axes.values()))
-        return [cell for cell in grid if not self._is_skipped(cell)]
-
-    def check_level(self, axis: str, level: str) -> None:
-        if axis not in self.axes:
-            raise UserError(f"the grid has no axis {axis}; {suggest(axis, self.axes)}")
-        if level not in self.axes[axis]:
-            raise UserError(f"{axis} has no level {level}; {suggest(level, self.axes[axis])}")
+        return cells_of(self.axes, self.skip)
 
     def space(self, cell: Cell) -> Space:
         """What the file asks to tune in this cell: the keys of `tune`, and its levels' own."""
@@ -302,16 +270,6 @@ def _config(
 
 def as_overrides(keys: dict[str, Any]) -> list[str]:
     return [f"{key}={json.dumps(value, ensure_ascii=False)}" for key, value in keys.items()]
-
-
-def label(value: Any) -> str:
-    if isinstance(value, list):
-        return " ".join(map(label, value))
-    return value if isinstance(value, str) else json.dumps(value)
-
-
-def describe(cell: Cell) -> str:
-    return ", ".join(f"{axis}={level}" for axis, level in cell.items())
 
 
 def _changes(sweep: Sweep, overrides: Sequence[str]) -> dict[str, Any]:

@@ -4,9 +4,9 @@ from contextlib import suppress
 
 from stpnt_lab.config import Config
 from stpnt_lab.messages import UserError
+from stpnt_lab.sweeps.cells import Cell, describe
 from stpnt_lab.sweeps.job_maker import JobMaker
 from stpnt_lab.sweeps.space import LR, Range, Space, ends_of
-from stpnt_lab.sweeps.spec import Cell, describe
 
 NEVER_TUNED = (
     *("train.carry_state", "eval.carry_state", "task.kind", "task.path"),

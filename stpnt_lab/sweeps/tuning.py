@@ -11,10 +11,10 @@ from functools import cached_property
 from stpnt_lab.experiments.base import Experiment
 from stpnt_lab.runs.results import Results
 from stpnt_lab.runs.run import Run
+from stpnt_lab.sweeps.cells import Cell
 from stpnt_lab.sweeps.job import Job
 from stpnt_lab.sweeps.job_maker import JobMaker
 from stpnt_lab.sweeps.space import LR, Space, Tune, Values
-from stpnt_lab.sweeps.spec import Cell
 
 TIE = 1e-3
 """Costs that differ by less than this share are level."""

@@ -34,6 +34,13 @@ def test_a_skipped_cell_is_neither_checked_nor_run_nor_missed():
         stpnt_lab.sweep(sweep, out="sweep", only=["model.width=8", "model.heads=3"])
 
 
+def test_a_level_may_be_a_list():
+    grid = {"model.layers": [["gru"], ["gru", "gru"]], "model.width": [8, 16]}
+    skip = [{"model.layers": ["gru", "gru"], "model.width": 16}]
+    cells = read_sweep({"base": "art", "grid": grid, "skip": skip}).cells
+    assert [tuple(x.values()) for x in cells] == [("gru", "8"), ("gru", "16"), ("gru gru", "8")]
+
+
 HOLE = {"model.width": 8, "model.heads": 3}
 
 
