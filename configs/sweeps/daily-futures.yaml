@@ -20,5 +20,5 @@ grid:
     lstm: {model.layers: [lstm]}
     stpnt-lstm: {model.layers: [stpnt-lstm]}
     ponder-dnc: {model.layers: [{kind: ponder-dnc, max_ponder: 4, rows: 16, row_width: 8, read_heads: 1}]}
-tune: {lr: [0.001, 0.003, 0.01], extend: 0}
+tune: {lr: [0.001, 0.003, 0.01]}
 seeds: [1, 2, 3]

@@ -10,5 +10,5 @@ grid:
   model:
     forest: {task.strategy: forest, task.trees: 50}
     ponder-dnc: {model.layers: [{kind: ponder-dnc, max_ponder: 4, rows: 16, row_width: 8, read_heads: 1}]}
-tune: {lr: [0.001, 0.003, 0.01], extend: 0}
+tune: {lr: [0.001, 0.003, 0.01]}
 seeds: [1, 2, 3, 4, 5]

@@ -21,6 +21,6 @@ grid:
     3 levels, daily: {agent.levels: 3, task.reward: daily}
     10 levels, on exit: {agent.levels: 10, task.reward: exit}
     3 levels, on exit: {agent.levels: 3, task.reward: exit}
-tune: {lr: [0.02, 0.06, 0.2], extend: 0}
+tune: {lr: [0.02, 0.06, 0.2]}
 earlier_trials: 12  # the same grid with half the cash, and Q-tables that started at random
 seeds: [1, 2, 3, 4, 5, 6, 7, 8, 9, 10]

@@ -12,5 +12,5 @@ grid:
     MLP: {model.layers: [], agent.hidden: [32, 32], size.key: agent.hidden.0, train.batch_size: 512}
     lstm: {model.layers: [lstm]}
     stpnt-lstm: {model.layers: [stpnt-lstm]}
-tune: {lr: [0.001, 0.003, 0.01], extend: 0}
+tune: {lr: [0.001, 0.003, 0.01]}
 seeds: [1, 2, 3, 4, 5]

@@ -7,5 +7,5 @@ grid:
     linear: {model.layers: [linear, linear]}
     stpnt-lstm: {model.layers: [stpnt-lstm, stpnt-lstm]}
   model.heads: [1, 4, 16]
-tune: {lr: [0.006, 0.012, 0.024], extend: 0, at: {model.heads: 4}}
+tune: {lr: [0.006, 0.012, 0.024], at: {model.heads: 4}}
 seeds: [1]
