@@ -22,7 +22,7 @@ grid:
     length 64: {task.length: 64, train.batch_size: 16}
     length 128: {}
     length 512: {task.length: 512, train.batch_size: 2}
-    16 heads: {model.heads: 16}  # a quarter of the state
+    16 heads: {model.heads: 16}  # a smaller state: width² / heads numbers in each layer's memory
     cell of 64: {model.layers.0.cell_size: 64, model.layers.1.cell_size: 64}
 skip:  # the cells that no claim needs
   - {variant: length 64, model: [linear, stpnt-constant]}
@@ -35,7 +35,7 @@ evaluate: {carried: true}
 claims:
   STPNt beats the Linear Transformer: {better: stpnt-lstm, than: linear, at: {variant: length 128}}
   It does so when memory is small: {better: stpnt-lstm, than: linear, at: {variant: 16 heads}}
-  Token context overfits, and so loses to constant decay at 128 tokens:
+  Constant decay beats token context at 128 tokens:
     {better: stpnt-constant, than: stpnt-context, at: {variant: length 128}}
   Token context beats constant decay at 512 tokens:
     {better: stpnt-context, than: stpnt-constant, at: {variant: length 512}}

@@ -62,12 +62,11 @@ def _judge(
 ) -> tuple[dict[str, str], dict[str, float]]:
     if claim["score"] not in scores:
         raise NoVerdict(f"there is no score {claim['score']}; {suggest(claim['score'], scores)}")
-    sides = {side: _runs_of(comparison.runs, claim[side]) for side in ("better", "than")}
-    for side, runs in sides.items():
-        if claim.get("carried") in (side, "both"):
-            sides[side] = comparison.with_state_carried(runs)
-    pair = pd.concat(sides).reset_index(drop=True)  # both sides may be the same runs
-    better, worse = pair.iloc[: len(sides["better"])], pair.iloc[len(sides["better"]) :]
+    better, worse = (_runs_of(comparison, claim, side) for side in ("better", "than"))
+    pair = pd.concat([better, worse])  # scores look runs up by this index, which may repeat
+    protocols = _protocol(comparison, better), _protocol(comparison, worse)
+    if claim["better"] == claim["than"] and protocols[0] == protocols[1]:
+        raise NoVerdict("its own scores already carry the state")
     if pair["source"].nunique() > 1:
         raise NoVerdict("the two cells were scored on different data")
     values, metric = scores[claim["score"]](pair)
@@ -75,7 +74,8 @@ def _judge(
     if len(lacking := pair[values.isna()]):  # such a run could hide any difference
         counts = lacking["status"].replace("finished", "without this score").value_counts()
         raise NoVerdict(f"of its runs, {', '.join(f'{n} {x}' for x, n in counts.items())}")
-    first, second = (values[side.index].set_axis(side["seed"]) for side in (better, worse))
+    values = values.set_axis(pair["seed"])
+    first, second = values.iloc[: len(better)], values.iloc[len(better) :]
     lead = first - second if metric.higher_is_better else second - first
     if len(lead) < 2:
         raise NoVerdict("it needs at least two seeds")
@@ -86,23 +86,28 @@ def _judge(
     low, high = ends_of(mean, half_interval(lead), highest_of(metric), is_gap=True)
     texts = {
         "verdict": _verdict(low, high, words),
-        "score": metric.name + _protocols(comparison, better, worse),
+        "score": metric.name + _how_scored(*protocols, is_own=not claim.get("carried")),
         "lead": f"{words.number(mean)} [{words.number(low)}, {words.number(high)}]",
         "seeds": str(len(lead)),
     }
     return texts, {"lead": mean, "low": low, "high": high}
 
 
-def _protocols(comparison: Comparison, *cells: pd.DataFrame) -> str:
-    """How the two cells were scored, if that differs."""
-    first, second = (
-        ", ".join(filter(None, runs[list(comparison.PROTOCOL)].iloc[0])) for runs in cells
-    )
-    return "" if first == second else f" [{first}, against {second}]"
+def _protocol(comparison: Comparison, runs: pd.DataFrame) -> str:
+    return ", ".join(filter(None, runs[list(comparison.PROTOCOL)].iloc[0].dropna()))
 
 
-def _runs_of(runs: pd.DataFrame, cell: Mapping[str, str]) -> pd.DataFrame:
-    return runs[(runs[list(cell)] == pd.Series(cell)).all(axis=1)]
+def _how_scored(first: str, second: str, is_own: bool) -> str:
+    """Nothing needs saying if both cells have their own scores, under the same protocol."""
+    if first != second:
+        return f" [{first}, against {second}]"
+    return "" if is_own else f" [{first}]"
+
+
+def _runs_of(comparison: Comparison, claim: Mapping[str, Any], side: str) -> pd.DataFrame:
+    cell = pd.Series(claim[side])
+    runs = comparison.runs[(comparison.runs[cell.index] == cell).all(axis=1)]
+    return comparison.with_state_carried(runs) if claim.get("carried") in (side, "both") else runs
 
 
 def _verdict(low: float, high: float, words: Wording) -> str:

@@ -84,6 +84,10 @@ class Comparison:
         return self.runs[self.runs["status"] == "finished"]
 
     @property
+    def baseline_row(self) -> str:
+        return str(self.baseline or self.axes[self.first_axis][0])
+
+    @property
     def has_seeds(self) -> bool:
         """Whether any cell has more than one run."""
         return bool(self.runs["cell"].duplicated().any())
@@ -164,7 +168,7 @@ class Comparison:
             )  # fmt: skip
 
     def _differences(self) -> Iterator[Table]:
-        baseline = self.baseline or self.axes[self.first_axis][0]
+        baseline = self.baseline_row
         is_baseline = self.runs["row"] == baseline
         base = self.runs[is_baseline][["column", "seed", *SPLITS]]
         pairs = self.runs[~is_baseline].merge(base, on=["column", "seed"], suffixes=("", "_base"))
@@ -221,6 +225,12 @@ class Comparison:
         if len(self.finished) < len(self.runs) and not self.is_lone_run:
             counts = self.runs["status"].value_counts().items()
             yield f"Not every run has a score: {', '.join(f'{n} {s}' for s, n in counts)}."
+        paired = self.runs["setting"][self.runs["row"] == self.baseline_row]
+        if len(unpaired := self.runs["setting"][~self.runs["setting"].isin(paired)].unique()):
+            yield (
+                f"The sweep skips {self.baseline_row} with {'; '.join(unpaired)}, "
+                "so no differences from it are given there."
+            )
         if (versions := self.runs["code"].nunique()) > 1:
             yield f"These runs have {versions} different fingerprints of code."
 

@@ -196,13 +196,14 @@ def _tally(contests: list[Contest]) -> str:
     least, most = min(x.gap for x in own), max(x.gap for x in own)
     gaps = f"{words.number(least)} to " if words.number(least) != words.number(most) else ""
     clear = sum(contest.doubt() is None for contest in own)
-    share = f"{wins} of the {len(contests)}"
-    if wins == len(contests):
-        share = "both" if wins == 2 else f"all {wins}"
-    text = "No row is best in every setting. " if others else ""
-    text += (
-        f"{best} has the best test {words.name} in {share} settings, by {gaps}{words.gap(most)}. "
-    )
+    entered = sum(best in set(contest.runs["row"]) for contest in contests)
+    share = f"{wins} of the {entered} settings"
+    if wins == entered:
+        share = {1: "the one setting", 2: "both settings"}.get(wins, f"all {wins} settings")
+    if entered < len(contests):
+        share += " in which it was compared"
+    text = "No row is best in every setting. " if others and wins < entered else ""
+    text += f"{best} has the best test {words.name} in {share}, by {gaps}{words.gap(most)}. "
     if wins == 1:
         text += "That lead is clear." if clear else "That lead is not clear."
     else:

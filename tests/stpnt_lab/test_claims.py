@@ -20,7 +20,9 @@ def judged(ours, theirs, score="test"):
     """The claim that ours is better. Each side gives the facts of each seed."""
     shared = {"stage": "final", "status": "finished", "data": "d", "tokenizer": "t", "steps": 900}
     shared["folder"] = "run"
-    runs = {"ours": enumerate(ours), "theirs": reversed(list(enumerate(theirs)))}
+    # Neither the rows nor the seeds come in the claim's order, and one row has no part in it.
+    runs = {"other": [(0, theirs[0])], "theirs": reversed(list(enumerate(theirs)))}
+    runs["ours"] = enumerate(ours)
     rows = [shared | {"model": m, "seed": n} | facts for m in runs for n, facts in runs[m]]
     claim = {"better": {"model": "ours"}, "than": {"model": "theirs"}, "score": score}
     manifest = {"name": "trial", "axes": {"model": list(runs)}, "baseline": None}
@@ -134,6 +136,7 @@ def test_a_text_claim_says_how_its_cells_were_scored():
     claims = {"carrying helps": {"better": True, "than": False}}
     claims["in the same runs"] = {"better": False, "than": False, "carried": "better"}
     claims["with both carried"] = {"better": True, "than": False, "carried": "both"}
+    claims["carried already"] = {"better": True, "than": True, "carried": "better"}
     sweep = {"base": base, "grid": {"eval.carry_state": [True, False]}, "claims": claims}
     sweep["evaluate"] = {"carried": True}
     runs = stpnt_lab.sweep(sweep | {"seeds": [1, 2], "workers": 1}, out="sweep")
@@ -141,5 +144,7 @@ def test_a_text_claim_says_how_its_cells_were_scored():
     losses = runs.groupby("eval.carry_state")["test_loss"].mean()
     gain = losses["false"] - losses["true"]
     assert gain != 0
-    assert list(table["lead"]) == pytest.approx([gain, gain, 0])
-    assert set(table["score"][:2]) == {"test loss (nats) [carried, against reset every 8]"}
+    assert list(table["lead"][:3]) == pytest.approx([gain, gain, 0])
+    protocols = table["score"][:3].str.removeprefix("test loss (nats) ")
+    assert list(protocols) == [*["[carried, against reset every 8]"] * 2, "[carried]"]
+    assert table["verdict"][3] == "no verdict: its own scores already carry the state"

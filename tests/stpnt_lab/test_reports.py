@@ -138,6 +138,8 @@ def test_the_opening_counts_the_settings_and_knows_when_higher_is_better():
     first, *_ = opening(scores | {("a", 3): [0.1, 0.1], ("b", 3): [0.2, 0.2]}, accuracy)
     assert "in 2 of the 3 settings" in first and first.endswith("Elsewhere the best is b.")
     assert first.startswith("No row is best in every setting.")
+    first, *_ = opening(scores | {("b", 3): [0.1, 0.1], ("c", 3): [0.2, 0.2]}, accuracy)
+    assert first.startswith("a has the best test accuracy in both settings in which it was comp")
     first, *_ = opening(scores | {("a", 3): [None, None], ("b", 3): [0.2, 0.2]}, accuracy)
     assert first.startswith("Only 2 of the 3 settings have rows to compare. a has the best")
 

@@ -30,6 +30,7 @@ def test_a_skipped_cell_is_neither_checked_nor_run_nor_missed():
     scores = pd.read_csv(page.with_name("test.csv"))
     assert scores["row"].value_counts().to_dict() == {"majority class": 3, "12": 2, "8": 1}
     assert "Not every run" not in page.read_text("utf-8")
+    assert "skips 8 with model.heads=2; model.heads=3," in page.read_text("utf-8")
     with pytest.raises(UserError, match="skips every cell"):
         stpnt_lab.sweep(sweep, out="sweep", only=["model.width=8", "model.heads=3"])
 

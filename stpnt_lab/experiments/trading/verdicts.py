@@ -94,7 +94,7 @@ class MarketReport(Report):
         super().__init__(path, metric)
         groups = self.runs.groupby(["column", "row"], sort=False)
         self.cells = [_Cell(runs) for _, runs in groups if (runs["status"] == "finished").any()]
-        self.base = self.baseline or self.axes[self.first_axis][0]
+        self.base = self.baseline_row
         self.trials = count_trials(path)
 
     @cached_property
