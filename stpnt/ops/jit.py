@@ -35,7 +35,7 @@ def cached_njit(**options: object) -> Callable[[Callable[..., Any]], Any]:
     def decorate(function: Callable[..., Any]) -> Any:
         # Numba names its cache files after the function, and numbers the variants without a lock.
         # With a name for each, machines that share a folder cannot overwrite one another's code.
-        function.__qualname__ += f"_{_edition(function.__code__.co_filename)}"
+        function.__qualname__ += f"_{_edition(_package_folder(function))}"
         try:
             return numba.njit(cache=True, **options)(function)
         except RuntimeError:  # neither the package's folder nor the user's cache is writable
@@ -87,15 +87,20 @@ def undispatched[T](operator: Callable[..., T], body: Callable[..., T]) -> Calla
     return call
 
 
-@functools.cache
-def _edition(file: str) -> str:
-    """A hash of the processor, and of the source that a kernel in `file` may call.
+def _package_folder(function: Callable[..., Any]) -> Path | None:
+    """The top package that holds `function`, unless it is in this folder or in no package."""
+    file, depth = Path(function.__code__.co_filename), function.__module__.count(".")
+    return file.parents[depth - 1] if depth and file.parent != Path(__file__).parent else None
 
-    That is this folder, and the kernel's own package if another. Numba itself notices edits to the
-    kernel's own file only, and would go on running the old code of what it calls.
+
+@functools.cache
+def _edition(package: Path | None) -> str:
+    """A hash of the processor, and of the source that a kernel may call.
+
+    That is this folder and the kernel's own package. Numba itself notices edits to the kernel's
+    own file only, and would go on running the old code of what it calls.
     """
-    here, there = Path(__file__).parent, Path(file).parent
-    folders = [here] if there == here else [here, there.parent]
+    folders = filter(None, [Path(__file__).parent, package])
     sources = [path.read_bytes() for folder in folders for path in sorted(folder.rglob("*.py"))]
     processor = repr((target.TRIPLE, target.PROCESSOR, target.FEATURES, target.VECTORS))
     return hashlib.sha256(b"".join([processor.encode(), *sources])).hexdigest()[:12]

@@ -32,6 +32,18 @@ def test_a_cached_kernel_follows_an_edit_to_what_it_calls(tmp_path):
         assert int(subprocess.check_output([sys.executable, "-c", PROGRAM], cwd=tmp_path)) == factor
 
 
+def test_a_cached_kernel_outlives_edits_outside_its_package(tmp_path):
+    """What lies beside a package may be all of site-packages, which takes seconds to read."""
+    (tmp_path / "lab").mkdir()
+    (tmp_path / "lab/scale.py").write_text(KERNEL)
+    (tmp_path / "lab/helper.py").write_text(HELPER.format(2))
+    for version in (1, 2):
+        (tmp_path / "other.py").write_text(f"version = {version}")
+        program = PROGRAM.replace("lab.kernels", "lab")
+        subprocess.check_output([sys.executable, "-c", program], cwd=tmp_path)
+    assert len(list(tmp_path.rglob("*.nbi"))) == 1
+
+
 def test_kernels_run_where_no_cache_can_be_written(tmp_path):
     """A file stands where each folder would be made, which stops root too."""
     (tmp_path / "lab/kernels").mkdir(parents=True)
