@@ -15,5 +15,6 @@ grid:
     ponder-lstm: {model.layers: [{kind: ponder-lstm, max_ponder: 4}]}
     ponder-dnc: {model.layers: [{kind: ponder-dnc, max_ponder: 4, rows: 16, row_width: 8, read_heads: 1}]}
     forest: {task.strategy: forest, task.trees: 50}
-tune: {lr: [0.001, 0.003, 0.01], extend: 0}
+tune: {lr: [0.001, 0.003, 0.01]}
+earlier_trials: 13  # the same grid with unmatched sizes
 seeds: [1, 2, 3, 4, 5]

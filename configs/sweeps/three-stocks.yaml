@@ -15,6 +15,6 @@ grid:
     stpnt-context: {model.layers: [stpnt-context]}
     stpnt-lstm: {model.layers: [stpnt-lstm]}
     ponder-dnc: {model.layers: [{kind: ponder-dnc, max_ponder: 4, rows: 16, row_width: 8, read_heads: 1}]}
-tune: {lr: [0.001, 0.003, 0.01], extend: 0}
-earlier_trials: 18  # the same grid with task.allocation=equal-shares
+tune: {lr: [0.001, 0.003, 0.01]}
+earlier_trials: 36  # the same grid with unmatched sizes, under both values of task.allocation
 seeds: [1, 2, 3, 4, 5]
