@@ -10,7 +10,7 @@ from typing import Any
 import pandas as pd
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
-from matplotlib.ticker import NullLocator, StrMethodFormatter
+from matplotlib.ticker import LogLocator, NullLocator, StrMethodFormatter
 
 from stpnt_lab.figures import COLOURS, MARKERS, WIDTHS, new_figure, save, style
 from stpnt_lab.reports.comparison import Comparison
@@ -18,6 +18,7 @@ from stpnt_lab.reports.tables import ends_of, highest_of, summarise
 from stpnt_lab.runs.run import Run
 
 PANELS_ACROSS, MAX_PANELS = 3, 24
+LABEL_INCHES = 0.6  # of a tick such as 131,072
 MOST_BARS = 12
 ONE_COLUMN, TWO_COLUMNS = WIDTHS["column"], WIDTHS["page"]
 LETTERS_AN_INCH, LINE_HEIGHT = 14, 0.2
@@ -155,18 +156,20 @@ def _draw_lines(
         axes.set(xlabel=wrapped(x, room), ylabel=wrapped(y, 2))
         axes.set_title(wrapped(name, room) if len(names) > 1 else "")
         axes.grid(axis="y", alpha=0.25)
-        _set_x_scale(axes, panel["x"], by_size, at_each_value=x != "state (bytes)")
+        _set_x_scale(axes, panel["x"], by_size, room, at_each_value=x != "state (bytes)")
     if len(handles) > 1:
         order = sorted(handles)
         legend_below(figure, [handles[n][0] for n in order], [str(rows[n]) for n in order])
     return figure
 
 
-def _set_x_scale(axes: Axes, x: pd.Series, by_size: bool, at_each_value: bool) -> None:
+def _set_x_scale(axes: Axes, x: pd.Series, by_size: bool, room: float, at_each_value: bool) -> None:
     if by_size and 0 < 4 * x.min() <= x.max():
         axes.set_xscale("log", base=2)
         if x.nunique() <= 8 and at_each_value:
             axes.set_xticks(x.unique())
+        else:
+            axes.xaxis.set_major_locator(LogLocator(2, numticks=max(2, int(room / LABEL_INCHES))))
         axes.xaxis.set_major_formatter(StrMethodFormatter("{x:,.8g}"))
         axes.xaxis.set_minor_locator(NullLocator())
     elif (x % 1 == 0).all():  # no tick at 1.5 layers
