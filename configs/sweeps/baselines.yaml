@@ -18,5 +18,5 @@ grid:
     gla: {model.layers: [gla, gla, gla, gla]}
     gated-deltanet: {model.layers: [gated-deltanet, gated-deltanet, gated-deltanet, gated-deltanet]}
     stpnt-delta: {model.layers: [stpnt-delta, stpnt-delta, stpnt-delta, stpnt-delta]}
-tune: {lr: [0.004, 0.008, 0.016], extend: 0}
+tune: {lr: [0.004, 0.008, 0.016]}
 seeds: [1, 2, 3]

@@ -8,5 +8,5 @@ grid:
     ponder-lstm: {model.layers: [{kind: ponder-lstm, max_ponder: 4}]}
     ponder-dnc: {model.layers: [{kind: ponder-dnc, max_ponder: 4, rows: 16, row_width: 8, read_heads: 1}]}
     stpn-rnn: {model.layers: [stpn-rnn]}
-tune: {lr: [0.003, 0.01], extend: 0}
+tune: {lr: [0.003, 0.01]}
 seeds: [1, 2, 3]

@@ -5,5 +5,5 @@ grid:
     lstm: {model.layers: [{kind: lstm, hidden: 45}]}
     dnc, as published: {model.layers.0.mask: false, model.layers.0.wipe: false, model.layers.0.sharpen: false}
     dnc, corrected: {}
-tune: {lr: [0.005, 0.015], extend: 0}
+tune: {lr: [0.005, 0.015]}
 seeds: [1, 2, 3, 4, 5]

@@ -15,6 +15,6 @@ grid:
       model.layers: [stpnt-context, linear, linear, linear]
       model.plasticity: free
   model.preset: [modern, thesis]
-tune: {lr: [0.003, 0.008, 0.02], extend: 0}
+tune: {lr: [0.003, 0.008, 0.02]}
 seeds: [1, 2, 3]
 baseline: context
