@@ -6,5 +6,5 @@ grid:
     2 repeats: {model.layers.0.repeats: 2}
     4 repeats: {model.layers.0.repeats: 4}
     pondering: {}
-tune: {lr: [0.01, 0.02], extend: 0}
+tune: {lr: [0.01, 0.02]}
 seeds: [1, 2, 3]
