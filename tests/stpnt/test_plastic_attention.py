@@ -84,6 +84,36 @@ def test_extreme_decays_at_odd_lengths(log_decay, length, per_channel, backend, 
     assert_agree(got, wanted)
 
 
+def by_hand(case):
+    """What `run` gives for one head, without autograd, which takes minutes over a long loop."""
+    q, k, v, log_decay, dout = (case[n][0, :, 0].double().numpy() for n in (0, 1, 2, 3, 5))
+    decay = np.exp(log_decay[:, 0])
+    state, dstate = (case[n][0, 0].double().numpy() for n in (4, 6))
+    states, dstates = np.empty((len(q) + 1, *state.shape)), np.empty((len(q), *state.shape))
+    states[0] = state
+    for t in range(len(q)):
+        states[t + 1] = decay[t] * states[t] + np.outer(k[t], v[t])
+    for t in reversed(range(len(q))):
+        dstates[t] = dstate + np.outer(q[t], dout[t])
+        dstate = decay[t] * dstates[t]
+    results = [
+        np.einsum("tk,tkv->tv", q, states[1:]),
+        states[-1],
+        np.einsum("tv,tkv->tk", dout, states[1:]),
+        np.einsum("tv,tkv->tk", v, dstates),
+        np.einsum("tk,tkv->tv", k, dstates),
+        decay * (dstates * states[:-1]).sum((1, 2)),
+        dstate,
+    ]
+    shaped = zip(results, (*case[5:], *case[:5]), strict=True)
+    return [torch.tensor(result).reshape(like.shape) for result, like in shaped]
+
+
+def test_the_reference_has_the_gradients_derived_by_hand():
+    case = random_case(1, 70, 1)
+    assert_agree(run(case, "reference", dtype=torch.float64), by_hand(case), 1e-12)
+
+
 @pytest.mark.parametrize("kind", ["one", "zero", "mixed"])
 def test_fifty_thousand_steps(kind, device):
     case = random_case(1, 50_000, 1)
@@ -91,7 +121,7 @@ def test_fifty_thousand_steps(kind, device):
         case[3] = torch.where(torch.rand_like(case[3]) < 0.001, -1e4, case[3] / 100)
     else:
         case[3].fill_(0 if kind == "one" else -math.inf)
-    wanted = run(case, "reference", dtype=torch.float64)
+    wanted = by_hand(case)
     for backend in ("chunked", "auto"):
         assert_agree(run(case, backend, device), wanted)
 
