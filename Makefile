@@ -18,8 +18,9 @@ demo: $(READY)
 
 setup: $(READY)
 
+# TESTS names some files or folders, in place of all.
 test: $(READY)
-	$(PY) -m pytest -q -rs -n auto --maxprocesses 4
+	$(PY) -m pytest -q -rs -n auto --maxprocesses 4 $(TESTS)
 
 # fla's kernels under Triton's interpreter, which must be chosen before Triton is imported.
 test-interpreter: $(READY)
