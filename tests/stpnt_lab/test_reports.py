@@ -4,6 +4,7 @@ import html
 import re
 import shutil
 import subprocess
+from itertools import pairwise
 from pathlib import Path
 from types import SimpleNamespace
 from unittest import mock
@@ -266,12 +267,28 @@ def test_a_lone_run_of_a_toy_task():
     assert Path("toy/report/by-distance.png").is_file()
 
 
-def test_a_chart_has_no_fraction_of_a_layer_and_no_negative_loss():
+def narrow_chart(x, *labels):
     accuracy = Metric("accuracy", "accuracy", higher_is_better=True)
     sweep = SimpleNamespace(axes={"model": ["a"]}, first_axis="model", metric=accuracy)
     sweep.REFERENCE_ROW = None
-    points = pd.DataFrame({"x": [1, 1, 2, 2], "y": [0.1, 0.9, 0.1, 0.2]})
+    points = pd.DataFrame({"x": x, "y": [0.1, 0.9, 0.1, 0.2]})
     points = points.assign(panel="", row="a", status="finished")
-    (axes,) = lines(sweep, points, "model.depth", "validation loss (nats)")(3.25).axes
+    (axes,) = lines(sweep, points, *labels)(3.25).axes
+    return axes
+
+
+def test_a_chart_has_no_fraction_of_a_layer_and_no_negative_loss():
+    axes = narrow_chart([1, 1, 2, 2], "model.depth", "validation loss (nats)")
     assert axes.get_ylim()[0] == 0
     assert (axes.get_xticks() % 1 == 0).all()
+
+
+def test_the_labels_of_state_sizes_do_not_overlap():
+    axes = narrow_chart([60_000, 60_000, 1_100_000, 1_100_000], "state (bytes)", "test loss", True)
+    axes.figure.draw_without_rendering()
+    low, high = axes.get_xlim()
+    shown = [label for label in axes.get_xticklabels() if low <= label.get_position()[0] <= high]
+    assert len(shown) >= 2
+    assert not any(
+        a.get_window_extent().overlaps(b.get_window_extent()) for a, b in pairwise(shown)
+    )
