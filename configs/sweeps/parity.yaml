@@ -8,3 +8,7 @@ grid:
     pondering: {}
 tune: {lr: [0.01, 0.02]}
 seeds: [1, 2, 3]
+claims:
+  Pondering beats one step: {better: pondering, than: no pondering}
+  It is more accurate than 4 repeats: {better: pondering, than: 4 repeats}
+  It takes fewer steps than 4 repeats: {better: pondering, than: 4 repeats, score: ponder-steps}
