@@ -18,3 +18,12 @@ grid:
 tune: {lr: [0.003, 0.008, 0.02]}
 seeds: [1, 2, 3]
 baseline: context
+claims:
+  Token context beats constant decay (modern):
+    {better: context, than: constant, at: &modern {model.preset: modern}}
+  Token context beats constant decay (thesis):
+    {better: context, than: constant, at: &thesis {model.preset: thesis}}
+  Bounded plasticity helps (modern): {better: context, than: context free, at: *modern}
+  Bounded plasticity helps (thesis): {better: context, than: context free, at: *thesis}
+  One block beats a stack (modern): {better: "context, then 3 linear", than: context, at: *modern}
+  One block beats a stack (thesis): {better: "context, then 3 linear", than: context, at: *thesis}
